@@ -1,0 +1,1 @@
+"""Start, attach to, probe, watch and tear down Dask clusters."""

@@ -1,0 +1,1 @@
+"""Jobs, plans and policy: no cluster, no Prefect."""

@@ -1,0 +1,60 @@
+"""What is known about a failure, and what is concluded from it."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+Cause = Literal[
+    "nccl",
+    "ucx",
+    "network",
+    "device-memory",
+    "host-memory",
+    "worker-lost",
+    "stall",
+    "gpu-fault",
+    "environment",
+    "input",
+    "unknown",
+]
+
+
+class Diagnosis(BaseModel):
+    cause: Cause
+    evidence: list[str]
+    """The lines that decided it, the most telling first."""
+    advice: str
+    """The permanent fix."""
+    settings: dict[str, str] = {}
+    """NCCL or UCX variables that the evidence points to."""
+    suspects: list[str] = []
+    """Names of the workers at fault, where known."""
+    lasting: bool = False
+    """No other plan can help (a full disk, a missing module of the user's)."""
+
+
+class MemorySample(BaseModel):
+    """One worker's memory at one moment, in bytes."""
+
+    time: float
+    worker: str
+    host_used: int
+    host_limit: int
+    device_used: int | None = None
+    device_limit: int | None = None
+
+
+class Evidence(BaseModel):
+    """Everything collected from a failed attempt."""
+
+    observed: Diagnosis | None = None
+    """What the watchdog or a failed check saw. Logs and samples may show a deeper cause."""
+    exception: str = ""
+    """The attempt's traceback, with its chain."""
+    logs: dict[str, str] = {}
+    """By file name: the attempt's and workers' output, NCCL's log."""
+    stacks: str = ""
+    exit_signals: dict[str, int] = {}
+    """By process name, the signal that ended it before teardown."""
+    memory: list[MemorySample] = []
+    """The last samples, oldest first."""

@@ -1,0 +1,100 @@
+"""A job: what to learn, from which data, on which cluster."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from relight.core.data_spec import DataSpec
+from relight.core.model_spec import ModelSpec, XGBoostSpec
+from relight.core.nightly_spec import PromotionSpec, ScheduleSpec
+from relight.core.table import Table, choice
+
+
+class TLSSpec(Table):
+    """Certificates for a scheduler that listens on tls://."""
+
+    ca_file: str = Field(description="The certificate authority.")
+    cert: str = Field(description="The client's certificate.")
+    key: str | None = Field(None, description="Its private key, unless the certificate holds it.")
+
+
+class ClusterSpec(Table):
+    """Where the job runs. By default, on a cluster that Relight starts on this machine."""
+
+    device: Annotated[Literal["auto", "gpu", "cpu"], choice] = Field(
+        "auto", description="auto uses GPUs where there are any."
+    )
+    protocol: Annotated[Literal["auto", "ucx", "tcp"], choice] = Field(
+        "auto", description="How workers talk. auto uses UCX between several GPUs, else TCP."
+    )
+    n_workers: int | None = Field(None, ge=1, description="Default: one per GPU, or by cores.")
+    memory_limit: str | None = Field(None, description="Host memory per worker, such as '4GiB'.")
+    gpu_memory_limit: str | None = Field(None, description="GPU memory per worker.")
+    address: str | None = Field(None, description="Attach to the scheduler at this address.")
+    scheduler_file: str | None = Field(None, description="Attach to the scheduler in this file.")
+    tls: TLSSpec | None = Field(None, description="Certificates for a tls:// scheduler.")
+    restart_workers: bool = Field(
+        False, description="Allow restarting the workers of an attached cluster after a fault."
+    )
+    cluster_class: str | None = Field(
+        None, description="Start this Dask cluster class, such as dask_jobqueue.SLURMCluster."
+    )
+    options: dict[str, Any] = Field({}, description="Arguments for the cluster class.")
+
+    @property
+    def attached(self) -> bool:
+        return bool(self.address or self.scheduler_file)
+
+    @property
+    def local(self) -> bool:
+        return not (self.attached or self.cluster_class)
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        given = [
+            key for key in ("address", "scheduler_file", "cluster_class") if getattr(self, key)
+        ]
+        if len(given) > 1:
+            raise ValueError(f"give only one of {' and '.join(given)}")
+        if self.options and self.attached:
+            raise ValueError("options are for a cluster that Relight starts, not an attached one")
+        return self
+
+
+class RecoverySpec(Table):
+    """How hard to try."""
+
+    max_attempts: int = Field(6, ge=1, le=100, description="Attempts before giving up.")
+    stall_timeout: float | None = Field(
+        None, gt=0, description="Seconds without progress that end an attempt. Default: learned."
+    )
+    checkpoint_every: int | None = Field(
+        None, ge=1, description="Steps between checkpoints. Default: spaced by time."
+    )
+    allow_cpu: bool = Field(True, description="Allow a GPU job to finish on CPUs.")
+
+
+class OutputSpec(Table):
+    """Where results go."""
+
+    path: str | None = Field(None, description="The run's folder, or an fsspec URL.")
+    chunk_rows: int | None = Field(
+        None, ge=1, description="Rows per prediction file. Default: from memory and row width."
+    )
+
+
+class Job(Table):
+    name: str = Field("job", min_length=1, max_length=200)
+    data: DataSpec = Field(discriminator="kind")
+    model: ModelSpec = Field(discriminator="kind")
+    cluster: ClusterSpec = ClusterSpec()
+    recovery: RecoverySpec = RecoverySpec()
+    output: OutputSpec = OutputSpec()
+    schedule: ScheduleSpec = ScheduleSpec()
+    promotion: PromotionSpec = PromotionSpec()
+
+    @property
+    def test_fraction(self) -> float:
+        if self.data.test_fraction is not None:
+            return self.data.test_fraction
+        return 0.2 if isinstance(self.model, XGBoostSpec) else 0.0

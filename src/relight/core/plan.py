@@ -1,0 +1,38 @@
+"""A plan: how one attempt runs. It never holds a parameter of the model."""
+
+from typing import Literal
+
+from relight.core.table import Table
+
+Engine = Literal["cuml", "blockwise", "xgboost"]
+Device = Literal["gpu", "cpu"]
+Protocol = Literal["ucx", "tcp"]
+
+
+class Plan(Table):
+    engine: Engine
+    device: Device
+    protocol: Protocol
+    n_workers: int | None
+    """None on a cluster of unknown size: every worker that it has."""
+    env: dict[str, str] = {}
+    """NCCL and UCX settings for the workers."""
+    memory_scale: float = 1.0
+    """Shrinks blocks, batches and the share of memory that keeps data resident."""
+    external_memory: bool = False
+    """Keep nothing resident: stream every block."""
+    excluded: tuple[str, ...] = ()
+    """Workers to leave out: GPU indices on a local cluster, else worker names."""
+
+    @property
+    def label(self) -> str:
+        workers = "" if self.n_workers is None else f" x{self.n_workers}"
+        notes = [f"{key}={value}" for key, value in self.env.items()]
+        if self.memory_scale < 1:
+            notes.append(f"1/{round(1 / self.memory_scale)} blocks")
+        if self.external_memory:
+            notes.append("streaming")
+        if self.excluded:
+            notes.append(f"without {', '.join(self.excluded)}")
+        suffix = f" ({', '.join(notes)})" if notes else ""
+        return f"{self.engine} on {self.device}{workers} over {self.protocol}{suffix}"

@@ -1,0 +1,55 @@
+"""A run's outcome, as stored in `result.json`."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from relight.core.evidence import Cause, Diagnosis
+from relight.core.plan import Plan
+
+Metrics = dict[str, float | list[float]]
+
+
+class CheckResult(BaseModel):
+    name: str
+    status: Literal["pass", "warn", "fail", "skip"]
+    evidence: str
+    fix: str = ""
+    seconds: float = 0.0
+    diagnosis: Diagnosis | None = None
+    """Set on a failure, for the recovery policy."""
+
+
+class Attempt(BaseModel):
+    plan: Plan
+    started: float
+    ended: float | None = None
+    cause: Cause | None = None
+    """None if the attempt succeeded or was cancelled."""
+    resumed_from: int | None = None
+    """The step of the checkpoint that it began from."""
+    stage: str = "start"
+    """The last stage that it entered."""
+    checks: list[CheckResult] = []
+    diagnosis: Diagnosis | None = None
+    remedy: str | None = None
+    """What was decided after it failed, and why."""
+
+
+class Result(BaseModel):
+    name: str
+    status: Literal["completed", "failed", "cancelled"]
+    path: str
+    """The run's folder."""
+    rows: int | None = None
+    metrics: Metrics = {}
+    attempts: list[Attempt] = []
+    notices: list[str] = []
+    """What the user should know: columns left out, a GPU that was not used."""
+    fallback: str | None = None
+    """Set when the run finished on another plan than its first, with the permanent fix."""
+    verdict: str | None = None
+    """Why it failed."""
+    cause: Cause | None = None
+    flow_run_id: str | None = None
+    seconds: float = 0.0

@@ -1,0 +1,1 @@
+"""Read or generate data, block by block."""

@@ -1,0 +1,119 @@
+"""What the rest of Relight knows about data, whatever its format.
+
+A `Source` is what the driver learns cheaply, with no cluster. Scanning it on the workers gives a
+`Dataset`, whose rows and types are exact. Any range of its rows is a `Block`, which a worker
+reads into a `Batch`.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol, TypeVar
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+from relight.core.plan import Device
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Mapper(Protocol):
+    """Applies a picklable function to each item, usually on workers. Results keep their order."""
+
+    def __call__(self, function: Callable[[T], R], items: Sequence[T], /) -> list[R]: ...
+
+
+class Feature(BaseModel):
+    """One column of the feature matrix."""
+
+    name: str
+    categories: list[str] | None = None
+    """For a categorical feature, its values by code. Unseen values are read as missing."""
+
+
+class Target(BaseModel):
+    name: str
+    classes: list[str] | list[int] | list[float] | list[bool] | None = None
+    """The labels by code; None for regression."""
+
+
+class Schema(BaseModel):
+    """How files become a matrix. It is stored with the model, and reused for new data."""
+
+    features: list[Feature]
+    target: Target | None = None
+    id: str | None = None
+    dtype: Literal["float32", "float64"] = "float32"
+    sparse: bool = False
+    split_by: Literal["id", "content", "position"] = "position"
+    """What `Batch.split` hashes. By id or content, a row keeps its side as the data changes."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Rows `start` to `start + len(features)` of a data set. No row is ever left out."""
+
+    start: int
+    features: Any
+    """C-ordered (rows, features) in the schema's dtype: NumPy, or CuPy if read for the GPU.
+    A sparse data set gives SciPy CSR on either device. Categories are codes; missing is NaN."""
+    target: NDArray[np.float64] | None = None
+    """Values or class codes; NaN where missing, or where the class is not in the schema."""
+    ids: pa.Array | None = None
+    usable: NDArray[np.bool_] | None = None
+    """False for rows that `missing = "drop"` leaves out: they get no prediction. None: all."""
+    split: NDArray[np.float64] | None = None
+    """If asked for, a hash in [0, 1) per row. Rows below `test_fraction` are held out."""
+
+
+class Block(ABC):
+    """Rows `start` to `stop`. Small to pickle: it describes only the pieces that it covers."""
+
+    start: int
+    stop: int
+
+    @abstractmethod
+    def read(self, device: Device = "cpu", *, split: bool = False) -> Batch: ...
+
+
+class Dataset(ABC):
+    rows: int
+    schema: Schema
+    row_bytes: float
+    """Mean size of a row of `Batch.features`."""
+    notices: list[str]
+    """What the user should know, such as columns left out."""
+
+    @abstractmethod
+    def block(self, start: int, stop: int) -> Block: ...
+
+    def blocks(self, max_rows: int) -> list[Block]:
+        """Every row once, in order, cut where the files are cheapest to cut."""
+        return [
+            self.block(start, min(start + max_rows, self.rows))
+            for start in range(0, self.rows, max_rows)
+        ]
+
+
+class Source(ABC):
+    """Picklable."""
+
+    format: str
+    paths: list[str]
+    """The files, as URLs or absolute paths."""
+    fingerprint: str
+    """Changes whenever the rows, or the way they are read, may have changed."""
+    rows: int
+    rows_exact: bool
+    """False when `rows` is an estimate."""
+    schema: Schema
+    """From a sample: the scan may widen types and add categories and classes."""
+    row_bytes: float
+
+    @abstractmethod
+    def scan(self, mapper: Mapper) -> Dataset:
+        """Settle rows and types for the whole data set. Raises InputError for bad data."""

@@ -1,0 +1,1 @@
+"""Fit, evaluate and apply models on a Dask cluster."""

@@ -1,0 +1,128 @@
+"""What a flow knows about an engine, whatever the model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
+
+import pyarrow as pa
+
+from relight.core.model_spec import ModelSpec
+from relight.core.plan import Device, Plan
+from relight.core.result import Metrics
+from relight.data.base import Batch, Dataset, Schema
+from relight.store.bundle import Bundle
+from relight.store.folder import Folder
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+MAX_CHUNK_ROWS = 2_000_000
+
+
+@dataclass(frozen=True)
+class Compute:
+    """The part of a cluster that an attempt may use."""
+
+    client: "Client"
+    workers: list[str]
+    """Addresses, in an order that is the same for the same plan. Use no other worker."""
+    plan: Plan
+    threads: int
+    """Cores for each worker's native code. A worker runs one task at a time."""
+    host_memory: int
+    """Bytes that each worker may use, before `plan.memory_scale`."""
+    device_memory: int | None
+    """The same for its GPU; None on CPUs."""
+    notify: Callable[[str], None]
+    """Tells the user something worth knowing."""
+
+
+@dataclass(frozen=True)
+class Step:
+    """Progress in a fit: a Lloyd iteration, a boosting round, a pass over some blocks."""
+
+    number: int
+    """Steps finished, those before a resume included. Work before the first step reports 0."""
+    total: int
+    loss: float | None = None
+    checkpoint: Bundle | None = None
+    """State that any engine, device and worker count can resume from."""
+
+
+@dataclass(frozen=True)
+class CheckpointPace:
+    """When a step should carry a checkpoint: by count if the job says so, else by time."""
+
+    every_steps: int | None
+    every_seconds: float
+
+    def due(self, step: int, seconds_since_last: float) -> bool:
+        if self.every_steps:
+            return step % self.every_steps == 0
+        return seconds_since_last >= self.every_seconds
+
+
+@dataclass(frozen=True)
+class FitRequest:
+    spec: ModelSpec
+    dataset: Dataset
+    test_fraction: float
+    resume: Bundle | None
+    pace: CheckpointPace
+    folder: Folder
+    """Where the model will be stored. Workers may write large parts of it there."""
+
+
+@dataclass
+class Model(ABC):
+    """A fitted model. It holds no GPU or cluster state, so it pickles and runs anywhere."""
+
+    spec: ModelSpec
+    schema: Schema
+    state: Bundle
+    """What the fit returned. `state.meta["history"]` is its loss by step, where it has one."""
+    folder: Folder
+
+    kind: ClassVar[str]
+
+    @abstractmethod
+    def apply(self, batch: Batch, device: Device) -> pa.Table:
+        """The model's output columns, a row for each of the batch's; null where not usable."""
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """Computes one chunk of predictions."""
+
+    apply: Callable[[Batch], pa.Table]
+    on_worker: bool
+    """True: `apply` pickles small, and each chunk runs on one worker with a batch read for the
+    plan's device. False: it runs on the driver with a host batch, and uses the whole cluster."""
+    chunk_rows: int
+    """A chunk size that fits in memory and takes seconds, not hours."""
+
+
+Fit = Generator[Step, None, Bundle]
+"""Yields often enough to show progress, and returns the model's state."""
+
+
+class Engine(ABC):
+    """One kind of model on one engine. It lives for one attempt, and may keep data resident."""
+
+    def __init__(self, compute: Compute) -> None:
+        self.compute = compute
+
+    @abstractmethod
+    def fit(self, request: FitRequest) -> Fit: ...
+
+    @abstractmethod
+    def evaluate(self, model: Model, dataset: Dataset, test_fraction: float) -> Metrics:
+        """Score any model of this kind on the held-out rows, or on all if the fraction is 0."""
+
+    @abstractmethod
+    def predictor(self, model: Model, dataset: Dataset, *, own_rows: bool) -> Predictor:
+        """`own_rows` says that the data set is the one that the model was fitted on."""
+
+    def close(self) -> None:  # noqa: B027
+        """Release what is resident on the workers."""

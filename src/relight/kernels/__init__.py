@@ -1,0 +1,1 @@
+"""Arithmetic on one block, with NumPy or CuPy."""

@@ -1,0 +1,1 @@
+"""Keep runs, checkpoints, models and predictions."""

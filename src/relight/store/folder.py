@@ -1,0 +1,119 @@
+"""A folder on any fsspec file system, whose files appear whole or not at all."""
+
+import errno
+import os
+import posixpath
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+import fsspec
+from fsspec.implementations.local import LocalFileSystem
+
+from relight.core.errors import StorageError
+
+PARTIAL_PREFIX = ".partial-"
+
+
+class Folder:
+    def __init__(self, url: str | os.PathLike[str]) -> None:
+        self.fs, root = fsspec.url_to_fs(os.fspath(url))
+        self.root: str = root.rstrip("/") or "/"
+        self.local = isinstance(self.fs, LocalFileSystem)
+        self.url: str = self.root if self.local else os.fspath(url).rstrip("/")
+
+    def __reduce__(self) -> tuple[type["Folder"], tuple[str]]:
+        return Folder, (self.url,)
+
+    def __str__(self) -> str:
+        return self.url
+
+    def __truediv__(self, name: str) -> "Folder":
+        return Folder(f"{self.url}/{name}")
+
+    def path(self, name: str) -> str:
+        return posixpath.join(self.root, name)
+
+    def exists(self, name: str = "") -> bool:
+        self.fs.invalidate_cache()
+        return bool(self.fs.exists(self.path(name)))
+
+    def names(self) -> list[str]:
+        """The files and folders directly inside, sorted."""
+        self.fs.invalidate_cache()
+        try:
+            paths = self.fs.ls(self.root, detail=False)
+        except FileNotFoundError:
+            return []
+        return sorted(posixpath.basename(path.rstrip("/")) for path in paths)
+
+    def open(self, name: str) -> IO[bytes]:
+        file: IO[bytes] = self.fs.open(self.path(name), "rb")
+        return file
+
+    def read(self, name: str) -> bytes:
+        return bytes(self.fs.cat_file(self.path(name)))
+
+    def write(self, name: str, content: bytes | str) -> None:
+        with self.create(name) as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+
+    @contextmanager
+    def create(self, name: str) -> Iterator[IO[bytes]]:
+        """Open a file that takes its name only once the block ends without error."""
+        with explain_write_errors(f"{self.url}/{name}"):
+            if self.local:
+                with _renamed_when_whole(Path(self.path(name))) as file:
+                    yield file
+                return
+            self.fs.makedirs(posixpath.dirname(self.path(name)), exist_ok=True)
+            upload = self.fs.open(self.path(name), "wb", autocommit=False)
+            try:
+                with upload:
+                    yield upload
+            except BaseException:
+                upload.discard()
+                raise
+            upload.commit()
+
+    def remove(self, name: str = "") -> None:
+        with suppress(FileNotFoundError):
+            self.fs.rm(self.path(name).rstrip("/"), recursive=True)
+
+    def remove_partial_files(self) -> None:
+        """Delete what killed writers left. Only the holder of the run's lock may call this."""
+        if self.local:
+            for path in Path(self.root).rglob(f"{PARTIAL_PREFIX}*"):
+                path.unlink(missing_ok=True)
+
+
+@contextmanager
+def explain_write_errors(where: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise StorageError(
+                f"Cannot write {where}: the disk is full ({error.strerror}). "
+                "Free some space and run the same command: it resumes."
+            ) from error
+        refused = PermissionError | NotADirectoryError | FileExistsError
+        if isinstance(error, refused) or error.errno == errno.EROFS:
+            raise StorageError(f"Cannot write {where}: {error.strerror or error}.") from error
+        raise
+
+
+@contextmanager
+def _renamed_when_whole(path: Path) -> Iterator[IO[bytes]]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f"{PARTIAL_PREFIX}{uuid.uuid4().hex}")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
