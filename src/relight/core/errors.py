@@ -1,5 +1,7 @@
 """The errors that Relight raises on purpose."""
 
+from relight.core.evidence import Diagnosis
+
 
 class RelightError(Exception):
     """A failure whose message is written for the person who started the run."""
@@ -11,3 +13,14 @@ class InputError(RelightError):
 
 class StorageError(RelightError):
     """The output cannot be written: a full disk, no permission, or another run holds it."""
+
+
+class DiagnosedError(RelightError):
+    """A failure whose cause is already known: a failed check, or a fit that cannot fit."""
+
+    def __init__(self, diagnosis: Diagnosis) -> None:
+        super().__init__(diagnosis)
+        self.diagnosis = diagnosis
+
+    def __str__(self) -> str:
+        return "; ".join(self.diagnosis.evidence)
