@@ -1,0 +1,53 @@
+"""Removes secrets from text that may end up in a bug report."""
+
+import os
+import re
+
+MASK = "[redacted]"
+_SHORTEST_SECRET = 6
+_SECRET_WORD = (
+    r"(?:secret|passw(?:or)?d|passphrase|token|credentials?|auth[_-]?string|connection[_-]?string"
+    r"|(?:api|access|account|private|secret|signing|encryption|license)[_-]?key)"
+)
+_SECRET_NAME = re.compile(rf"(?i){_SECRET_WORD}(?![a-z])|_(?:key|pass|pwd|pat|auth|dsn)$")
+_NOT_SECRET_NAME = re.compile(r"(?i)_(?:file|path|dir|url|enabled|timeout)$")
+_VALUE = r"""(?:\\?"[^"\n]{1,4096}"|'[^'\n]{1,4096}'|[^\s"',;&]+)"""
+
+# Each keeps its first group and masks the rest. Every repeat is bounded or cannot backtrack.
+_PATTERNS = [
+    re.compile(pattern)
+    for pattern in (
+        r"(-----BEGIN [A-Z ]{0,30}PRIVATE KEY-----)(?:[^-]|-(?!----)){0,16384}+",
+        r"(://)[^\s/?#\"']{1,1024}(?=@)",
+        r"(://)[^\s/:@\"']{1,128}:(?!\d{1,5}/)[^\s@\"']{1,256}(?=@)",
+        r"(?i)((?:authorization|cookie)\\?[\"']?[ \t]{0,8}[:=][ \t]{0,8}b?\\?[\"']?)[^\n\"']+",
+        r"(?i)(\bbearer )[\w.~+/=-]{8,}",
+        r"(?i)([?&;](?:[\w-]{0,20}signature|sig|key|awsaccesskeyid|sharedaccesskey)=)[^\s&\"']+",
+        rf"(?i)({_SECRET_WORD}(?:_id)?\\?[\"']?[ \t]{{0,8}}[:=][ \t]{{0,8}}){_VALUE}",
+        rf"(_(?:KEY|PASS|PWD|PAT|AUTH|DSN)\\?[\"']?[ \t]{{0,8}}[:=][ \t]{{0,8}}){_VALUE}",
+        rf"(?i)(--[\w-]{{0,30}}{_SECRET_WORD} +){_VALUE}",
+        r"()\b(?:(?:AKIA|ASIA)[A-Z0-9]{16}|(?:gh[pousr]|github_pat|hf|pn[ub])_\w{20,}"
+        r"|(?:xox[abprs]|glpat|sk|pypi)-[\w-]{20,}|AIza[\w-]{35}|eyJ[\w-]{8,}[\w.-]{20,})",
+        r"(hooks\.slack\.com/services/)[\w/]+",
+    )
+]
+
+
+def redact(text: str) -> str:
+    """The text without credentials, tokens, keys or this process's secret variables."""
+    for secret in sorted(_own_secrets(), key=len, reverse=True):
+        text = text.replace(secret, MASK)
+    for pattern in _PATTERNS:
+        text = pattern.sub(rf"\1{MASK}", text)
+    return text
+
+
+def _own_secrets() -> list[str]:
+    return [
+        value
+        for name, value in os.environ.items()
+        if len(value) >= _SHORTEST_SECRET
+        and _SECRET_NAME.search(name)
+        and not _NOT_SECRET_NAME.search(name)
+        and value not in MASK
+    ]
