@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import pyarrow as pa
 
@@ -15,6 +15,7 @@ from relight.store.bundle import Bundle
 from relight.store.folder import Folder
 
 if TYPE_CHECKING:
+    import pandas as pd
     from distributed import Client
 
 MAX_CHUNK_ROWS = 2_000_000
@@ -83,8 +84,23 @@ class Model(ABC):
     state: Bundle
     """What the fit returned. `state.meta["history"]` is its loss by step, where it has one."""
     folder: Folder
+    extra: dict[str, Any] = field(default_factory=dict, kw_only=True)
+    """What the caller of `save_model` stored beside it."""
 
     kind: ClassVar[str]
+
+    @property
+    def feature_names(self) -> list[str]:
+        return [feature.name for feature in self.schema.features]
+
+    def predict(self, table: Any) -> "pd.DataFrame":
+        """Apply the model, on the CPU, to a DataFrame, an array or a sparse matrix."""
+        from relight.data.in_memory import batch_from
+
+        frame = self.apply(batch_from(table, self.schema), "cpu").to_pandas()
+        if hasattr(table, "iloc"):
+            frame.index = table.index
+        return frame
 
     @abstractmethod
     def apply(self, batch: Batch, device: Device) -> pa.Table:

@@ -1,0 +1,88 @@
+"""What the engines for KMeans, PCA and neighbours have in common."""
+
+import time
+from collections.abc import Callable, Generator
+from functools import partial
+from typing import Any, TypeVar
+
+from relight.core.errors import InputError
+from relight.core.plan import Device
+from relight.data.base import Block, Dataset
+from relight.engines import budget
+from relight.engines.base import CheckpointPace, Compute, Engine, Model, Predictor, Step
+from relight.engines.rows import Rows, View, read_rows
+from relight.engines.scaling import ColumnStats
+from relight.engines.shards import Shards, contiguous_runs
+
+T = TypeVar("T")
+Steps = Generator[Step, None, T]
+"""A part of a fit, and what it returns."""
+
+
+class BlockwiseEngine(Engine):
+    """Keeps one view of one data set resident, so that a score reuses what the fit read."""
+
+    def __init__(self, compute: Compute) -> None:
+        super().__init__(compute)
+        self.device: Device = compute.plan.device
+        self._resident: tuple[Dataset, View, Shards[Any]] | None = None
+
+    @staticmethod
+    def read(block: Block, view: View, device: Device) -> Rows:
+        """How a worker prepares a block."""
+        return read_rows(block, view, device)
+
+    def runs(self, dataset: Dataset) -> list[list[Block]]:
+        """Each worker's blocks."""
+        blocks = budget.blocks_of(self.compute, dataset)
+        sizes = [block.stop - block.start for block in blocks]
+        return contiguous_runs(blocks, sizes, len(self.compute.workers))
+
+    def shards(self, dataset: Dataset, view: View, *, keep: bool = True) -> Shards[Any]:
+        """The data set on the workers. Without `keep`, blocks read for it are not retained."""
+        if self._resident and self._resident[0] is dataset and self._resident[1] == view:
+            return self._resident[2]
+        loaders: list[list[Callable[[], Rows]]] = [
+            [partial(self.read, block, view, self.device) for block in run]
+            for run in self.runs(dataset)
+        ]
+        if not keep:
+            return Shards(self.compute, loaders, 0)
+        self._resident = None
+        shards = Shards(self.compute, loaders, budget.resident_bytes(self.compute))
+        self._resident = dataset, view, shards
+        return shards
+
+    def stats(self, dataset: Dataset, view: View, *, keep: bool = True) -> ColumnStats:
+        return self.shards(dataset, view, keep=keep).fold(Rows.stats, ColumnStats.merge)
+
+    def row_by_row(self, model: Model, dataset: Dataset, width: int, outputs: int) -> Predictor:
+        """A predictor for a model that compares each row with `width` vectors."""
+        self.close()
+        work = width * len(model.schema.features)
+        rows = budget.chunk_rows(self.compute, dataset.row_bytes + 16 * outputs, work)
+        return Predictor(partial(model.apply, device=self.device), on_worker=True, chunk_rows=rows)
+
+    def close(self) -> None:
+        self._resident = None
+
+
+class CheckpointClock:
+    def __init__(self, pace: CheckpointPace) -> None:
+        self._pace = pace
+        self._last = time.monotonic()
+
+    def due(self, step: int) -> bool:
+        """Whether this step should carry a checkpoint. Saying yes restarts the clock."""
+        due = self._pace.due(step, time.monotonic() - self._last)
+        if due:
+            self._last = time.monotonic()
+        return due
+
+
+def require_rows(found: int, needed: int, setting: str) -> None:
+    if found < needed:
+        raise InputError(
+            f"{setting} needs at least {needed:,} rows, and there are {found:,} to fit, not "
+            "counting those dropped or held out. Lower it, or give more rows."
+        )

@@ -1,0 +1,58 @@
+"""How much of a worker's memory goes to blocks, chunks and resident data."""
+
+from relight.data.base import Block, Dataset
+from relight.engines.base import MAX_CHUNK_ROWS, Compute
+
+MIB = 2**20
+# A row's label, distance, split hash and random key, which outweigh a narrow row.
+_ROW_OVERHEAD = 32
+_LARGEST_BLOCK = {"cpu": 32 * MIB, "gpu": 1024 * MIB}
+_LARGEST_CHUNK = {"cpu": 256 * MIB, "gpu": 1024 * MIB}
+_RESIDENT_SHARE = {"cpu": 0.5, "gpu": 0.6}
+# Multiply-adds that take a core, or a GPU, some seconds.
+_CHUNK_WORK = {"cpu": 2e11, "gpu": 4e14}
+
+
+def device_bytes(compute: Compute) -> int:
+    """What one worker may use on the device that it computes on."""
+    return int((compute.device_memory or compute.host_memory) * compute.plan.memory_scale)
+
+
+def resident_bytes(compute: Compute) -> int:
+    if compute.plan.external_memory:
+        return 0
+    return int(device_bytes(compute) * _RESIDENT_SHARE[compute.plan.device])
+
+
+def block_bytes(compute: Compute) -> int:
+    return _portion(compute, 12, _LARGEST_BLOCK[compute.plan.device])
+
+
+def block_rows(compute: Compute, dataset: Dataset) -> int:
+    """As many rows as fit a block, in equal blocks that divide evenly among the workers."""
+    largest = max(1, int(block_bytes(compute) / (dataset.row_bytes + _ROW_OVERHEAD)))
+    workers = len(compute.workers)
+    count = workers * max(1, -(-dataset.rows // (largest * workers)))
+    return max(1, -(-dataset.rows // count))
+
+
+def blocks_of(compute: Compute, dataset: Dataset) -> list[Block]:
+    return dataset.blocks(block_rows(compute, dataset))
+
+
+def chunk_rows(compute: Compute, row_bytes: float, row_work: float) -> int:
+    """Rows to predict at once, given a row's bytes in and out, and its multiply-adds."""
+    device = compute.plan.device
+    by_memory = _portion(compute, 8, _LARGEST_CHUNK[device]) / (row_bytes + _ROW_OVERHEAD)
+    by_time = _CHUNK_WORK[device] * (compute.threads if device == "cpu" else 1) / row_work
+    return max(1, int(min(by_memory, by_time, MAX_CHUNK_ROWS)))
+
+
+def _portion(compute: Compute, parts: int, largest: int) -> int:
+    memory = compute.host_memory
+    if compute.device_memory:
+        # Rows pass through the host, which keeps nothing resident.
+        memory = min(compute.device_memory, 2 * memory)
+    # A power of two, so that free memory that varies a little gives the same blocks and sums.
+    rounded = 1 << max(0, (memory // parts).bit_length() - 1)
+    return max(1, int(min(largest, rounded) * compute.plan.memory_scale))

@@ -1,0 +1,143 @@
+"""Blocks kept on the workers, and passes over them.
+
+Each worker owns one `Shard`: a contiguous run of parts, of which it keeps as many as its budget
+allows and loads the rest again on every pass.
+"""
+
+import time
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial, reduce
+from typing import Any, Generic, Protocol, Self, TypeVar
+
+from distributed import Future, as_completed
+
+from relight.engines.base import Compute
+
+# A longer pass is split into several tasks, so that it shows progress.
+TASK_SECONDS = 3.0
+
+
+class Part(Protocol):
+    @property
+    def nbytes(self) -> int: ...
+
+
+P = TypeVar("P", bound=Part)
+T = TypeVar("T")
+
+
+class Shard(Generic[P]):
+    def __init__(self, loaders: Sequence[Callable[[], P]], budget: int) -> None:
+        self._loaders = loaders
+        self._budget = budget
+        self._kept: dict[int, P] = {}
+        self._kept_bytes = 0
+
+    def __reduce__(self) -> tuple[type[Self], tuple[Any, ...]]:
+        # When Dask spills a shard, the memory is freed and nothing big is written.
+        return type(self), (self._loaders, self._budget)
+
+    def __len__(self) -> int:
+        return len(self._loaders)
+
+    def __getitem__(self, index: int) -> P:
+        if index in self._kept:
+            return self._kept[index]
+        part = self._loaders[index]()
+        if self._kept_bytes + part.nbytes <= self._budget:
+            self._kept[index] = part
+            self._kept_bytes += part.nbytes
+        return part
+
+    def __iter__(self) -> Iterator[P]:
+        return (self[index] for index in range(len(self)))
+
+
+class Shards(Generic[P]):
+    """The driver's handle on the workers' shards. Dropping it frees their memory."""
+
+    def __init__(
+        self, compute: Compute, runs: Sequence[Sequence[Callable[[], P]]], budget: int
+    ) -> None:
+        """`runs` holds each worker's loaders. A worker with none gets no shard."""
+        self.compute = compute
+        self.futures: dict[str, Future] = {
+            worker: submit(compute, worker, "shard", partial(Shard, run, budget))
+            for worker, run in zip(compute.workers, runs, strict=True)
+            if run
+        }
+
+    def fold(self, function: Callable[..., T], merge: Callable[[T, T], T], *args: Any) -> T:
+        """Merge `function(part, *args)` over each worker's parts, then over workers, in order."""
+        return self.scan(partial(fold_parts, function, merge), merge, *args)
+
+    def scan(self, visit: Callable[..., T], merge: Callable[[T, T], T], *args: Any) -> T:
+        """One pass. `visit(parts, total, *args)` adds some parts to a total that starts as None."""
+        owners: dict[Future, str] = {}
+        running = as_completed(loop=self.compute.client.loop)
+
+        def carry_on(worker: str, start: int, total: T | None) -> None:
+            task = partial(_scan_for_a_while, visit, start, total)
+            future = submit(self.compute, worker, "pass", task, self.futures[worker], *args)
+            owners[future] = worker
+            running.add(future)
+
+        for worker in self.futures:
+            carry_on(worker, 0, None)
+        totals: dict[str, T] = {}
+        for future in running:
+            worker = owners.pop(future)
+            rest, totals[worker] = future.result()
+            if rest is not None:
+                carry_on(worker, rest, totals[worker])
+        return reduce(merge, (totals[worker] for worker in self.futures))
+
+
+def submit(
+    compute: Compute, worker: str, name: str, function: Callable[..., Any], *args: Any
+) -> Future:
+    key = f"{name}-{uuid.uuid4().hex}"
+    future: Future = compute.client.submit(function, *args, key=key, workers=[worker])
+    return future
+
+
+def contiguous_runs(items: Sequence[T], sizes: Sequence[int], count: int) -> list[list[T]]:
+    """`items` in order, cut into `count` runs of about equal size. Some may be empty."""
+    runs: list[list[T]] = [[] for _ in range(count)]
+    total, before = max(1, sum(sizes)), 0
+    for item, size in zip(items, sizes, strict=True):
+        runs[min(count - 1, (2 * before + size) * count // (2 * total))].append(item)
+        before += size
+    return runs
+
+
+def fold_parts(
+    function: Callable[..., T],
+    merge: Callable[[T, T], T],
+    parts: Iterator[Any],
+    total: T | None,
+    *args: Any,
+) -> T:
+    for part in parts:
+        total = function(part, *args) if total is None else merge(total, function(part, *args))
+        del part  # A streamed block is freed before the next is read.
+    assert total is not None
+    return total
+
+
+def _scan_for_a_while(
+    visit: Callable[..., T], start: int, total: T | None, shard: Shard[Any], *args: Any
+) -> tuple[int | None, T]:
+    """The total so far, and the first part not in it. Where a task stops changes no result."""
+    deadline = time.monotonic() + TASK_SECONDS
+    index = start
+
+    def parts() -> Iterator[Any]:
+        nonlocal index
+        while index < len(shard) and (index == start or time.monotonic() < deadline):
+            index += 1
+            yield shard[index - 1]
+
+    total = visit(parts(), total, *args)
+    return (index if index < len(shard) else None), total

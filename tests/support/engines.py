@@ -1,0 +1,119 @@
+"""Drives an engine as the flows do, on arrays cut into any blocks."""
+
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+
+from relight.data.base import Batch, Block, Dataset, Feature, Schema, Target
+from relight.engines.base import CheckpointPace, FitRequest
+from relight.engines.catalog import engine_for, load_model, save_model
+from relight.kernels import arrays
+from relight.store.bundle import load_bundle, save_bundle
+from relight.store.folder import Folder
+
+
+def split_of(rows):
+    return np.arange(rows) * 0.6180339887498949 % 1
+
+
+class ArrayBlock(Block):
+    def __init__(self, batch):
+        self.start, self.stop = batch.start, batch.start + batch.features.shape[0]
+        self.batch = batch
+
+    def read(self, device="cpu", *, split=False):
+        x = self.batch.features
+        x = x if arrays.is_sparse(x) else arrays.to_device(x, device)
+        return replace(self.batch, features=x, split=self.batch.split if split else None)
+
+
+class ArrayDataset(Dataset):
+    """`cuts` forces block boundaries; one given twice makes an empty block."""
+
+    def __init__(self, x, *, target=None, classes=None, usable=None, cuts=None):
+        self.x, self.target, self.usable, self.cuts = x, target, usable, cuts
+        self.rows, self.notices = x.shape[0], []
+        self.row_bytes = arrays.nbytes(x) / self.rows
+        self.schema = Schema(
+            features=[Feature(name=f"x{i}") for i in range(x.shape[1])],
+            target=None if target is None else Target(name="y", classes=classes),
+            dtype=x.dtype.name,
+            sparse=arrays.is_sparse(x),
+        )
+
+    def block(self, start, stop):
+        def cut(values):
+            return None if values is None else values[start:stop]
+
+        target = None if self.target is None else cut(self.target).astype(float)
+        split = cut(split_of(self.rows))
+        return ArrayBlock(Batch(start, cut(self.x), target, None, cut(self.usable), split))
+
+    def blocks(self, max_rows):
+        if self.cuts is None:
+            return super().blocks(max_rows)
+        return [self.block(*bounds) for bounds in pairwise([0, *self.cuts, self.rows])]
+
+
+def file_dataset(path, model, **data):
+    from relight.core.job import Job
+    from relight.data.sources import open_source
+
+    job = Job(data={"kind": "files", "path": str(path), **data}, model=model)
+    return open_source(job).scan(lambda function, items: [function(item) for item in items])
+
+
+@dataclass
+class Fitted:
+    engine: object
+    model: object
+    dataset: object
+    test_fraction: float
+    steps: list = field(default_factory=list)
+
+    @property
+    def checkpoints(self):
+        return [step.checkpoint for step in self.steps if step.checkpoint]
+
+    def metrics(self):
+        return self.engine.evaluate(self.model, self.dataset, self.test_fraction)
+
+    def predictions(self, chunk_rows=None):
+        return predict(self.engine, self.model, self.dataset, True, chunk_rows)
+
+
+def fit(compute, spec, dataset, folder, *, test_fraction=0.0, resume=None, every=None):
+    """The model, and the checkpoint to resume from, go through their stored forms."""
+    folder = Folder(folder)
+    if resume is not None:
+        save_bundle(folder / "checkpoint", resume)
+        resume = load_bundle(folder / "checkpoint")
+    engine, steps = engine_for(compute, spec), []
+    pace = CheckpointPace(every, 3600)
+    fitting = engine.fit(FitRequest(spec, dataset, test_fraction, resume, pace, folder / "model"))
+    while True:
+        try:
+            steps.append(next(fitting))
+        except StopIteration as end:
+            save_model(folder / "model", spec, dataset.schema, end.value)
+            return Fitted(engine, load_model(folder / "model"), dataset, test_fraction, steps)
+
+
+def _apply(apply, block, device):
+    return apply(block.read(device))
+
+
+def predict(engine, model, dataset, own_rows=False, chunk_rows=None):
+    predictor, compute = engine.predictor(model, dataset, own_rows=own_rows), engine.compute
+    size, tables = chunk_rows or predictor.chunk_rows, []
+    for number, start in enumerate(range(0, dataset.rows, size)):
+        block = dataset.block(start, min(start + size, dataset.rows))
+        if predictor.on_worker:
+            worker = compute.workers[number % len(compute.workers)]
+            task = (_apply, predictor.apply, block, compute.plan.device)
+            tables.append(compute.client.submit(*task, workers=[worker], pure=False).result())
+        else:
+            tables.append(predictor.apply(block.read()))
+    return pa.concat_tables(tables)
