@@ -1,0 +1,186 @@
+"""Gradient-boosted trees on Dask workers, with CPUs or GPUs."""
+
+import uuid
+from collections.abc import Generator, Iterable
+from typing import Any, Literal
+
+from distributed import Future
+
+from relight.core.errors import InputError
+from relight.core.model_spec import XGBoostSpec
+from relight.core.plan import Device
+from relight.core.result import Metrics
+from relight.data.base import Dataset
+from relight.engines.base import Compute, Engine, Fit, FitRequest, Model, Predictor, Step
+from relight.engines.xgboost_history import History
+from relight.engines.xgboost_layout import block_rows, class_count, must_stream, share_blocks
+from relight.engines.xgboost_model import XGBoostModel, move_to_gpu
+from relight.engines.xgboost_params import Params, booster_params, try_params
+from relight.engines.xgboost_rows import (
+    Role,
+    Split,
+    StreamedPart,
+    keep_test_rows,
+    load_part,
+    roles_present,
+)
+from relight.engines.xgboost_scores import merge_sums
+from relight.engines.xgboost_serving import ServedModel, install_model
+from relight.engines.xgboost_training import Training, each_finished, pinned, train
+
+VALIDATION_FRACTION = 0.1
+BASE_TIMEOUT_SECONDS = 180
+SLOWEST_BYTES_PER_SECOND = 50e6
+
+Shares = dict[str, list[Any]]
+"""By worker, its parts or their futures."""
+
+
+class XGBoostEngine(Engine):
+    def __init__(self, compute: Compute) -> None:
+        super().__init__(compute)
+        self._test_rows: dict[tuple[Dataset, float], Shares] = {}
+
+    def fit(self, request: FitRequest) -> Fit:
+        compute, spec, dataset = self.compute, request.spec, request.dataset
+        assert isinstance(spec, XGBoostSpec)
+        if dataset.schema.target is None:
+            raise InputError("XGBoost needs a column to predict. Set data.target.")
+        params = booster_params(spec, dataset.schema)
+        stream = must_stream(compute, request)
+        waiting = Step(History.resumed(request.resume).rounds, spec.rounds)
+        trial = params if spec.params else None
+        for _ in each_finished(self._on_each_worker(_prepare, trial, compute.plan.device)):
+            yield waiting
+
+        validation = VALIDATION_FRACTION if spec.early_stopping_rounds else 0.0
+        split = Split(request.test_fraction, validation)
+        shares, roles = yield from self._load(dataset, split, stream, waiting)
+        if "train" not in _union(roles.values()) and split.needs_hash:
+            compute.notify("Too few rows to hold any out: the metrics come from training rows.")
+            split = Split(0.0)
+            shares, roles = yield from self._load(dataset, split, stream, waiting)
+        present = _union(roles.values())
+        if not present:
+            raise InputError(f"No row has a value in the target, {dataset.schema.target.name}.")
+        if validation and "validation" not in present:
+            compute.notify("Too few rows to set some aside for early stopping, so it is off.")
+
+        share_bytes = dataset.rows * dataset.row_bytes / len(shares)
+        training = Training(
+            params=params,
+            schema=dataset.schema,
+            device=compute.plan.device,
+            threads=compute.threads,
+            rounds=spec.rounds,
+            patience=spec.early_stopping_rounds if "validation" in present else None,
+            cache=self._cache_for(share_bytes) if stream else None,
+            resume=request.resume,
+            pace=request.pace,
+            timeout=int(BASE_TIMEOUT_SECONDS + share_bytes / SLOWEST_BYTES_PER_SECOND),
+        )
+        state = yield from train(compute.client, training, _without_empty_shares(shares, roles))
+        if split.test_fraction and not stream:
+            self._test_rows[dataset, split.test_fraction] = self._map(keep_test_rows, shares)
+        return state
+
+    def evaluate(self, model: Model, dataset: Dataset, test_fraction: float) -> Metrics:
+        served = self._serve(model)
+        rows = block_rows(self.compute, dataset, outputs=class_count(dataset))
+
+        def score(shares: Shares, role: Role) -> Metrics:
+            sums = self.compute.client.gather(_flat(self._map(served.score, shares, role)))
+            return merge_sums(sums, classification=class_count(dataset) > 0)
+
+        if test_fraction:
+            held_out = self._test_rows.get((dataset, test_fraction))
+            held_out = held_out or self._parts(dataset, Split(test_fraction), rows)
+            if metrics := score(held_out, "test"):
+                return metrics
+            self.compute.notify("No row was held out, so the metrics come from training rows.")
+        return score(self._parts(dataset, Split(0.0), rows), "train")
+
+    def predictor(self, model: Model, dataset: Dataset, *, own_rows: bool) -> Predictor:
+        assert isinstance(model, XGBoostModel)
+        self.close()
+        rows = block_rows(self.compute, dataset, outputs=len(model.classes or ()))
+        return Predictor(self._serve(model).apply, on_worker=True, chunk_rows=rows)
+
+    def close(self) -> None:
+        self._test_rows.clear()
+
+    def _load(
+        self, dataset: Dataset, split: Split, stream: bool, waiting: Step
+    ) -> Generator[Step, None, tuple[Shares, dict[str, set[Role]]]]:
+        """Loading comes before the collective starts, so a slow reader times nobody out."""
+        shares = self._parts(dataset, split, block_rows(self.compute, dataset))
+        if not stream:
+            shares = self._map(load_part, shares)
+            for _ in each_finished(_flat(shares)):
+                yield waiting
+        wanted = ["train", "validation"] if split.validation_fraction else ["train"]
+        client = self.compute.client
+        found = {
+            worker: pinned(client, worker, roles_present, parts, wanted)
+            for worker, parts in shares.items()
+        }
+        return shares, client.gather(found)
+
+    def _parts(self, dataset: Dataset, split: Split, max_rows: int) -> Shares:
+        return {
+            worker: [StreamedPart(block, split, self.compute.plan.device) for block in blocks]
+            for worker, blocks in share_blocks(dataset, self.compute.workers, max_rows).items()
+        }
+
+    def _map(self, function: Any, shares: Shares, *args: Any) -> Shares:
+        return {
+            worker: [pinned(self.compute.client, worker, function, part, *args) for part in parts]
+            for worker, parts in shares.items()
+        }
+
+    def _on_each_worker(self, function: Any, *args: Any) -> list[Future]:
+        client = self.compute.client
+        return [pinned(client, worker, function, *args) for worker in self.compute.workers]
+
+    def _cache_for(self, share_bytes: float) -> Literal["disk", "host"]:
+        # Quantised pages take up to half the size of the rows; leave as much again free.
+        roomy = share_bytes < self.compute.host_memory * self.compute.plan.memory_scale
+        return "host" if self.compute.plan.device == "gpu" and roomy else "disk"
+
+    def _serve(self, model: Model) -> ServedModel:
+        compute = self.compute
+        served = ServedModel(uuid.uuid4().hex, model.folder, compute.plan.device, compute.threads)
+        compute.client.gather(self._on_each_worker(install_model, served, model))
+        return served
+
+
+def _prepare(trial: Params | None, device: Device) -> None:
+    """Fail now, before any data is read or any other worker waits for this one."""
+    import xgboost
+
+    if trial:
+        try_params(trial)
+    if device == "gpu":
+        move_to_gpu(xgboost.Booster({"num_feature": 1}))
+
+
+def _without_empty_shares(shares: Shares, roles: dict[str, set[Role]]) -> Shares:
+    """Hand the few rows of a worker that lacks one kind to a worker that has both.
+
+    XGBoost's handling of an empty matrix differs by device, objective and release.
+    """
+    needed = _union(roles.values())
+    complete = [worker for worker in shares if roles[worker] == needed] or list(shares)[:1]
+    merged = {worker: list(shares[worker]) for worker in complete}
+    for worker, parts in shares.items():
+        if worker not in merged and roles[worker]:
+            merged[complete[0]] += parts
+    return merged
+
+
+def _union(sets: Iterable[set[Role]]) -> set[Role]:
+    return {role for roles in sets for role in roles}
+
+
+def _flat(shares: Shares) -> list[Any]:
+    return [part for parts in shares.values() for part in parts]

@@ -1,0 +1,94 @@
+"""Decide which worker gets which rows, and whether they stay in memory."""
+
+import math
+from bisect import bisect_right
+from itertools import pairwise
+
+from dask.utils import format_bytes
+
+from relight.core.errors import DiagnosedError
+from relight.core.evidence import Diagnosis
+from relight.core.memory import BOOSTING_BYTES_PER_OUTPUT, estimate_memory
+from relight.data.base import Block, Dataset
+from relight.engines.base import MAX_CHUNK_ROWS, Compute, FitRequest
+
+LARGEST_BLOCK_BYTES = {"cpu": 2**26, "gpu": 2**28}
+# Reading, splitting and quantising a block each copy it, and XGBoost reads pages ahead.
+BLOCKS_IN_MEMORY = 16
+# The rest is for histograms, the trees, and the block being read.
+RESIDENT_SHARE = 0.7
+
+
+def class_count(dataset: Dataset) -> int:
+    target = dataset.schema.target
+    return len(target.classes or ()) if target else 0
+
+
+def worker_memory(compute: Compute) -> int:
+    """Bytes where the trees are grown: on the GPU, or on the host."""
+    if compute.plan.device == "gpu" and compute.device_memory is not None:
+        return compute.device_memory
+    return compute.host_memory
+
+
+def block_rows(compute: Compute, dataset: Dataset, *, outputs: int = 0) -> int:
+    """Rows to handle at once, when each also gives `outputs` predicted numbers."""
+    room = min(compute.host_memory, worker_memory(compute)) / BLOCKS_IN_MEMORY
+    # A power of two, so that free memory can vary between runs without changing the model.
+    size = min(2 ** int(math.log2(max(room, 1))), LARGEST_BLOCK_BYTES[compute.plan.device])
+    row_bytes = dataset.row_bytes
+    if compute.plan.device == "gpu":
+        row_bytes = max(row_bytes, 4 * len(dataset.schema.features))
+    row_bytes += BOOSTING_BYTES_PER_OUTPUT * (1 + outputs)
+    return max(1, min(int(size * compute.plan.memory_scale / row_bytes), MAX_CHUNK_ROWS))
+
+
+def share_blocks(dataset: Dataset, workers: list[str], max_rows: int) -> dict[str, list[Block]]:
+    """An equal run of rows for each worker, since every round waits for the slowest."""
+    starts = [dataset.rows * index // len(workers) for index in range(len(workers))]
+    cuts = {*starts, dataset.rows, *(block.start for block in dataset.blocks(max_rows))}
+    shares: dict[str, list[Block]] = {}
+    for start, stop in pairwise(sorted(cuts)):
+        worker = workers[bisect_right(starts, start) - 1]
+        shares.setdefault(worker, []).append(dataset.block(start, stop))
+    return shares
+
+
+def must_stream(compute: Compute, request: FitRequest) -> bool:
+    """Whether to use external memory. Raises DiagnosedError if even that cannot fit."""
+    dataset, n_classes = request.dataset, class_count(request.dataset)
+    rows = round(dataset.rows * (1 - request.test_fraction))
+    need = estimate_memory(
+        request.spec,
+        rows=rows,
+        n_features=len(dataset.schema.features),
+        row_bytes=dataset.row_bytes,
+        n_classes=n_classes,
+    )
+    on_gpu = compute.plan.device == "gpu"
+    memory = worker_memory(compute) * len(compute.workers)
+    available = f"{format_bytes(memory)} of {'GPU' if on_gpu else 'host'} memory"
+    if need.minimum > memory:
+        classes = f" and {n_classes:,} classes" if n_classes > 2 else ""
+        raise DiagnosedError(
+            Diagnosis(
+                cause="device-memory" if on_gpu else "host-memory",
+                evidence=[
+                    f"XGBoost needs at least {format_bytes(need.minimum)} for the gradients of "
+                    f"{rows:,} rows{classes}, even with the data streamed, "
+                    f"and the workers have {available}"
+                ],
+                advice="Add workers or memory, or train on fewer rows"
+                + (" or classes: the need grows with rows times classes." if classes else "."),
+                lasting=not on_gpu,
+            )
+        )
+    resident = need.resident + (dataset.rows - rows) * dataset.row_bytes
+    if compute.plan.external_memory:
+        reason = "as planned"
+    elif resident > memory * compute.plan.memory_scale * RESIDENT_SHARE:
+        reason = f"since keeping it would take {format_bytes(int(resident))} of {available}"
+    else:
+        return False
+    compute.notify(f"XGBoost streams the data through its external memory, {reason}.")
+    return True

@@ -1,0 +1,115 @@
+"""Sort a block's labelled rows into those to train on, to stop early by, and to score."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from relight.core.plan import Device
+from relight.data.base import Batch, Block, Schema
+
+Role = Literal["train", "validation", "test"]
+ROLES: tuple[Role, ...] = ("train", "validation", "test")
+
+
+class Rows(NamedTuple):
+    features: Any
+    target: NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Split:
+    test_fraction: float
+    validation_fraction: float = 0.0
+    """A share of the rows that are not held out."""
+
+    @property
+    def needs_hash(self) -> bool:
+        return bool(self.test_fraction or self.validation_fraction)
+
+    def select(self, batch: Batch, role: Role) -> Rows:
+        assert batch.target is not None
+        wanted = np.isfinite(batch.target)
+        if batch.usable is not None:
+            wanted &= batch.usable
+        train_from = self.test_fraction + self.validation_fraction * (1 - self.test_fraction)
+        low, high = {
+            "test": (0.0, self.test_fraction),
+            "validation": (self.test_fraction, train_from),
+            "train": (train_from, 1.0),
+        }[role]
+        hashes = 0.0 if batch.split is None else batch.split
+        wanted &= (low <= hashes) & (hashes < high)
+        if wanted.all():
+            return Rows(as_float32(batch.features), batch.target)
+        positions = np.flatnonzero(wanted)
+        return Rows(as_float32(batch.features[positions]), batch.target[positions])
+
+
+@dataclass(frozen=True)
+class ResidentPart:
+    """A block that stays in a worker's memory."""
+
+    by_role: dict[Role, Rows]
+
+    def rows(self, role: Role) -> Rows:
+        return self.by_role[role]
+
+
+@dataclass(frozen=True)
+class StreamedPart:
+    """A block that is read again each time that it is needed."""
+
+    block: Block
+    split: Split
+    device: Device
+
+    def rows(self, role: Role) -> Rows:
+        return self.split.select(self._read(), role)
+
+    def _read(self) -> Batch:
+        return self.block.read(self.device, split=self.split.needs_hash)
+
+
+Part = ResidentPart | StreamedPart
+
+
+def load_part(part: StreamedPart) -> ResidentPart:
+    batch = part._read()
+    return ResidentPart({role: part.split.select(batch, role) for role in ROLES})
+
+
+def keep_test_rows(part: ResidentPart) -> ResidentPart:
+    return ResidentPart({"test": part.rows("test")})
+
+
+def roles_present(parts: Sequence[Part], roles: Sequence[Role]) -> set[Role]:
+    return {role for role in roles if any(len(part.rows(role).target) for part in parts)}
+
+
+def missing_value(schema: Schema) -> float:
+    """XGBoost reads an absent sparse entry as missing, so a stored zero must mean the same."""
+    return 0.0 if schema.sparse else np.nan
+
+
+def as_float32(features: Any) -> Any:
+    """XGBoost works in float32 and refuses infinities, so they become missing values."""
+    with np.errstate(over="ignore"):
+        features = features.astype(np.float32, copy=False)
+    sparse = hasattr(features, "toarray")
+    infinite = np.isinf(features.data if sparse else features)
+    if infinite.any():
+        features = features.copy()
+        (features.data if sparse else features)[infinite] = np.nan
+    return features
+
+
+def for_device(features: Any, device: Device) -> Any:
+    if device == "cpu":
+        return features
+    import cupy
+
+    # XGBoost streams no sparse matrix to a GPU; `missing_value` keeps the meaning.
+    return cupy.asarray(features.toarray() if hasattr(features, "toarray") else features)
