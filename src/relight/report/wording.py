@@ -1,0 +1,54 @@
+"""Words and figures that the page and the Markdown artifacts share."""
+
+from relight.core.evidence import Cause
+from relight.core.result import Attempt, Result
+
+CAUSES: dict[Cause, str] = {
+    "nccl": "NCCL failed",
+    "ucx": "UCX failed",
+    "network": "The network failed",
+    "device-memory": "Out of GPU memory",
+    "host-memory": "Out of host memory",
+    "worker-lost": "A worker was lost",
+    "stall": "The job stalled",
+    "gpu-fault": "A GPU fault",
+    "environment": "A problem in the environment",
+    "input": "Bad input",
+    "unknown": "Cause unknown",
+}
+_LIST_ITEMS_SHOWN = 5
+
+
+def figure(value: float | list[float]) -> str:
+    if isinstance(value, list):
+        more = len(value) - _LIST_ITEMS_SHOWN
+        shown = ", ".join(figure(item) for item in value[:_LIST_ITEMS_SHOWN])
+        return f"{shown} and {more} more" if more > 0 else shown
+    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:.5g}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 59.95:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def headline(result: Result) -> str:
+    if result.status != "completed":
+        return result.status.capitalize()
+    if result.fallback:
+        return "Completed on a fallback"
+    recovered = any(attempt.cause for attempt in result.attempts)
+    return "Completed after recovery" if recovered else "Completed"
+
+
+def outcome(attempt: Attempt, result: Result) -> str:
+    if attempt.cause:
+        return CAUSES[attempt.cause]
+    last = attempt is result.attempts[-1]
+    return result.status.capitalize() if last else "Interrupted"
