@@ -42,9 +42,9 @@ class XGBoostModel(Model):
     def booster_on(self, device: Device) -> "Booster":
         boosters: dict[Device, Booster] = vars(self).setdefault("_boosters", {})
         if device not in boosters:
-            from xgboost import Booster
+            import xgboost
 
-            booster = Booster(model_file=bytearray(self.state.files[BOOSTER_FILE]))
+            booster = xgboost.Booster(model_file=bytearray(self.state.files[BOOSTER_FILE]))
             if device == "gpu":
                 move_to_gpu(booster)
             boosters[device] = booster

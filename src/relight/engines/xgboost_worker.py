@@ -160,13 +160,14 @@ class _DriverLink:
         if state and self._pace.due(history.rounds, now - self._checkpointed):
             checkpoint = state()
             report |= {"meta": checkpoint.meta, "files": checkpoint.files}
-            while self._queue.qsize() >= UNREAD_REPORTS and not self.abandoned():
+            while self._backed_up() and not self.abandoned():
                 time.sleep(0.01)
             self._checkpointed = time.monotonic()
-        elif not last and now - self._told < REPORT_SECONDS:
-            return
-        elif self._queue.qsize() >= UNREAD_REPORTS:
+        elif not (last or now - self._told >= REPORT_SECONDS) or self._backed_up():
             return
         if not self.abandoned():
             self._queue.put(report)
         self._told = now
+
+    def _backed_up(self) -> bool:
+        return self._queue is not None and self._queue.qsize() >= UNREAD_REPORTS
