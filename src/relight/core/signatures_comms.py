@@ -18,6 +18,14 @@ NETWORK_ADVICE = (
     "Check that the scheduler is running at that address, and that every worker can reach it and "
     "every other worker: firewalls, container ports, and each worker's --interface or --host."
 )
+SHARED_GPU_ADVICE = (
+    "Two workers use the same GPU, which NCCL refuses. Start one worker per GPU, each with "
+    "its own first entry in CUDA_VISIBLE_DEVICES."
+)
+TRACKER_ADVICE = (
+    "XGBoost's workers could not reach its tracker or each other. They use ports of their own: "
+    "open all ports between the workers and the scheduler, on the interface that Dask uses."
+)
 PLAIN_UCX = {"UCX_TLS": "tcp,cuda_copy"}
 _PEER_LEFT = "connection (closed|reset)|broken pipe|remote process exited|endpoint timeout"
 
@@ -34,8 +42,7 @@ NCCL = (
     Signature(
         "nccl",
         Rank.ROOT,
-        "Two workers use the same GPU, which NCCL refuses. Start one worker per GPU, each with "
-        "its own first entry in CUDA_VISIBLE_DEVICES.",
+        SHARED_GPU_ADVICE,
         """duplicate gpu detected | multiple ranks are using the same gpu
         multiple processes within communication group running on same cuda device
         multiple processes running on same cuda device""",
@@ -192,8 +199,7 @@ NETWORK = (
     Signature(
         "network",
         Rank.FAILURE,
-        "XGBoost's workers could not reach its tracker or each other. They use ports of their own: "
-        "open all ports between the workers and the scheduler, on the interface that Dask uses.",
+        TRACKER_ADVICE,
         """retry connect to ip | connect to (failed) | socket connect error
         failed to connect to the tracker | failed to connect to tracker""",
     ),

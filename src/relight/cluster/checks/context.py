@@ -1,0 +1,117 @@
+"""What a check is given, and how it answers."""
+
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from relight.cluster.checks.facts import WorkerFacts
+from relight.cluster.checks.remote import Replies, ask
+from relight.core.evidence import Cause, Diagnosis
+from relight.core.job import Job
+from relight.core.result import CheckResult
+
+if TYPE_CHECKING:
+    from relight.engines.base import Compute
+
+T = TypeVar("T")
+ANSWER_SECONDS = 60.0
+_MOST_LISTED = 4
+
+
+@dataclass(frozen=True)
+class CheckContext:
+    compute: "Compute"
+    job: Job | None
+    input_paths: list[str]
+    output: str | None
+    patience: float = 1.0
+    """Multiplies every deadline."""
+
+
+@dataclass(frozen=True)
+class Survey:
+    """A cluster whose workers have all described themselves."""
+
+    context: CheckContext
+    workers: dict[str, WorkerFacts]
+    """By address."""
+    everything: bool
+
+    @property
+    def on_gpus(self) -> bool:
+        return self.context.compute.plan.device == "gpu"
+
+    @property
+    def several_hosts(self) -> bool:
+        return len({facts.host for facts in self.workers.values()}) > 1
+
+    @property
+    def needs_xgboost(self) -> bool:
+        return self.context.compute.plan.engine == "xgboost" and len(self.workers) > 1
+
+    @property
+    def needs_nccl(self) -> bool:
+        return self.on_gpus and (self.context.compute.plan.engine == "cuml" or self.needs_xgboost)
+
+    @property
+    def needs_ucx(self) -> bool:
+        plan, job = self.context.compute.plan, self.context.job
+        neighbours = plan.engine == "cuml" and job is not None and job.model.kind == "knn"
+        return plan.protocol == "ucx" or neighbours
+
+    def names(self, addresses: Iterable[str]) -> list[str]:
+        return [self.workers[address].name for address in addresses if address in self.workers]
+
+    def by_host(self) -> dict[str, list[WorkerFacts]]:
+        hosts = defaultdict(list)
+        for facts in self.workers.values():
+            hosts[facts.hostname].append(facts)
+        return hosts
+
+    def ask_all(
+        self, function: Callable[..., Awaitable[T]] | Callable[..., T], *arguments: Any
+    ) -> Replies[T]:
+        """Every worker's reply. Silence counts as an error."""
+        seconds = ANSWER_SECONDS * self.context.patience
+        everyone = dict.fromkeys(self.workers, arguments)
+        replies: Replies[T] = ask(self.context.compute.client, function, everyone, seconds)
+        for address in self.workers.keys() - replies.values.keys():
+            replies.errors.setdefault(address, f"no answer in {seconds:g} s")
+        return replies
+
+    def grouped(self, messages: Mapping[str, str]) -> str:
+        """Messages by address as one text, with one entry for all who say the same."""
+        return grouped({f"worker {self.workers[key].name}": text for key, text in messages.items()})
+
+
+def grouped(messages: Mapping[str, str]) -> str:
+    speakers = defaultdict(list)
+    for speaker, message in messages.items():
+        speakers[message].append(speaker)
+    return listed((f"{listed(who)}: {message}" for message, who in speakers.items()), "; ")
+
+
+def listed(items: Iterable[str], separator: str = ", ") -> str:
+    every = list(items)
+    more = f" and {len(every) - _MOST_LISTED} more" if len(every) > _MOST_LISTED else ""
+    return separator.join(every[:_MOST_LISTED]) + more
+
+
+# The suite fills in each result's name.
+def passed(evidence: str) -> CheckResult:
+    return CheckResult(name="", status="pass", evidence=evidence)
+
+
+def skipped(reason: str, fix: str = "") -> CheckResult:
+    return CheckResult(name="", status="skip", evidence=reason, fix=fix)
+
+
+def warned(evidence: str, fix: str) -> CheckResult:
+    return CheckResult(name="", status="warn", evidence=evidence, fix=fix)
+
+
+def failed(cause: Cause, evidence: str, fix: str, **details: Any) -> CheckResult:
+    """`details` are the diagnosis's `settings`, `suspects` and `lasting`."""
+    diagnosis = Diagnosis(cause=cause, evidence=[evidence], advice=fix, **details)
+    return CheckResult(name="", status="fail", evidence=evidence, fix=fix, diagnosis=diagnosis)
