@@ -13,7 +13,7 @@ from relight.core.result import Metrics
 from relight.data.base import Dataset
 from relight.engines.base import Compute, Engine, Fit, FitRequest, Model, Predictor, Step
 from relight.engines.xgboost_history import History
-from relight.engines.xgboost_layout import block_rows, class_count, must_stream, share_blocks
+from relight.engines.xgboost_layout import chunk_rows, class_count, must_stream, share_blocks
 from relight.engines.xgboost_model import XGBoostModel, move_to_gpu
 from relight.engines.xgboost_params import Params, booster_params, try_params
 from relight.engines.xgboost_rows import (
@@ -86,7 +86,6 @@ class XGBoostEngine(Engine):
 
     def evaluate(self, model: Model, dataset: Dataset, test_fraction: float) -> Metrics:
         served = self._serve(model)
-        rows = block_rows(self.compute, dataset, outputs=class_count(dataset))
 
         def score(shares: Shares, role: Role) -> Metrics:
             sums = self.compute.client.gather(_flat(self._map(served.score, shares, role)))
@@ -94,16 +93,17 @@ class XGBoostEngine(Engine):
 
         if test_fraction:
             held_out = self._test_rows.get((dataset, test_fraction))
-            held_out = held_out or self._parts(dataset, Split(test_fraction), rows)
+            held_out = held_out or self._parts(dataset, Split(test_fraction))
             if metrics := score(held_out, "test"):
                 return metrics
             self.compute.notify("No row was held out, so the metrics come from training rows.")
-        return score(self._parts(dataset, Split(0.0), rows), "train")
+        return score(self._parts(dataset, Split(0.0)), "train")
 
     def predictor(self, model: Model, dataset: Dataset, *, own_rows: bool) -> Predictor:
         assert isinstance(model, XGBoostModel)
         self.close()
-        rows = block_rows(self.compute, dataset, outputs=len(model.classes or ()))
+        outputs, rounds = len(model.classes or ()) or 1, model.state.meta["rounds"]
+        rows = chunk_rows(self.compute, dataset, outputs=outputs, rounds=rounds)
         return Predictor(self._serve(model).apply, on_worker=True, chunk_rows=rows)
 
     def close(self) -> None:
@@ -113,7 +113,7 @@ class XGBoostEngine(Engine):
         self, dataset: Dataset, split: Split, stream: bool, waiting: Step
     ) -> Generator[Step, None, tuple[Shares, dict[str, set[Role]]]]:
         """Loading comes before the collective starts, so a slow reader times nobody out."""
-        shares = self._parts(dataset, split, block_rows(self.compute, dataset))
+        shares = self._parts(dataset, split)
         if not stream:
             shares = self._map(load_part, shares)
             for _ in each_finished(_flat(shares)):
@@ -126,10 +126,10 @@ class XGBoostEngine(Engine):
         }
         return shares, client.gather(found)
 
-    def _parts(self, dataset: Dataset, split: Split, max_rows: int) -> Shares:
+    def _parts(self, dataset: Dataset, split: Split) -> Shares:
         return {
             worker: [StreamedPart(block, split, self.compute.plan.device) for block in blocks]
-            for worker, blocks in share_blocks(dataset, self.compute.workers, max_rows).items()
+            for worker, blocks in share_blocks(self.compute, dataset).items()
         }
 
     def _map(self, function: Any, shares: Shares, *args: Any) -> Shares:

@@ -1,6 +1,5 @@
 """Decide which worker gets which rows, and whether they stay in memory."""
 
-import math
 from bisect import bisect_right
 from itertools import pairwise
 
@@ -10,13 +9,13 @@ from relight.core.errors import DiagnosedError
 from relight.core.evidence import Diagnosis
 from relight.core.memory import BOOSTING_BYTES_PER_OUTPUT, estimate_memory
 from relight.data.base import Block, Dataset
-from relight.engines.base import MAX_CHUNK_ROWS, Compute, FitRequest
+from relight.engines import budget
+from relight.engines.base import Compute, FitRequest
 
-LARGEST_BLOCK_BYTES = {"cpu": 2**26, "gpu": 2**28}
-# Reading, splitting and quantising a block each copy it, and XGBoost reads pages ahead.
-BLOCKS_IN_MEMORY = 16
 # The rest is for histograms, the trees, and the block being read.
 RESIDENT_SHARE = 0.7
+# Walking a tree takes about as long as this many multiply-adds.
+WORK_PER_TREE = 200
 
 
 def class_count(dataset: Dataset) -> int:
@@ -24,27 +23,23 @@ def class_count(dataset: Dataset) -> int:
     return len(target.classes or ()) if target else 0
 
 
-def worker_memory(compute: Compute) -> int:
-    """Bytes where the trees are grown: on the GPU, or on the host."""
-    if compute.plan.device == "gpu" and compute.device_memory is not None:
-        return compute.device_memory
-    return compute.host_memory
-
-
-def block_rows(compute: Compute, dataset: Dataset, *, outputs: int = 0) -> int:
-    """Rows to handle at once, when each also gives `outputs` predicted numbers."""
-    room = min(compute.host_memory, worker_memory(compute)) / BLOCKS_IN_MEMORY
-    # A power of two, so that free memory can vary between runs without changing the model.
-    size = min(2 ** int(math.log2(max(room, 1))), LARGEST_BLOCK_BYTES[compute.plan.device])
+def chunk_rows(compute: Compute, dataset: Dataset, *, outputs: int, rounds: int) -> int:
+    """Rows to predict at once, when each gives `outputs` numbers."""
     row_bytes = dataset.row_bytes
     if compute.plan.device == "gpu":
-        row_bytes = max(row_bytes, 4 * len(dataset.schema.features))
-    row_bytes += BOOSTING_BYTES_PER_OUTPUT * (1 + outputs)
-    return max(1, min(int(size * compute.plan.memory_scale / row_bytes), MAX_CHUNK_ROWS))
+        row_bytes = max(row_bytes, 4 * len(dataset.schema.features))  # Sparse rows go dense.
+    row_bytes += outputs * BOOSTING_BYTES_PER_OUTPUT
+    return budget.chunk_rows(compute, row_bytes, row_work=rounds * outputs * WORK_PER_TREE)
 
 
-def share_blocks(dataset: Dataset, workers: list[str], max_rows: int) -> dict[str, list[Block]]:
+def block_rows(compute: Compute, dataset: Dataset) -> int:
+    scored = chunk_rows(compute, dataset, outputs=class_count(dataset) or 1, rounds=1)
+    return min(budget.block_rows(compute, dataset), scored)
+
+
+def share_blocks(compute: Compute, dataset: Dataset) -> dict[str, list[Block]]:
     """An equal run of rows for each worker, since every round waits for the slowest."""
+    workers, max_rows = compute.workers, block_rows(compute, dataset)
     starts = [dataset.rows * index // len(workers) for index in range(len(workers))]
     cuts = {*starts, dataset.rows, *(block.start for block in dataset.blocks(max_rows))}
     shares: dict[str, list[Block]] = {}
@@ -66,7 +61,7 @@ def must_stream(compute: Compute, request: FitRequest) -> bool:
         n_classes=n_classes,
     )
     on_gpu = compute.plan.device == "gpu"
-    memory = worker_memory(compute) * len(compute.workers)
+    memory = (compute.device_memory or compute.host_memory) * len(compute.workers)
     available = f"{format_bytes(memory)} of {'GPU' if on_gpu else 'host'} memory"
     if need.minimum > memory:
         classes = f" and {n_classes:,} classes" if n_classes > 2 else ""

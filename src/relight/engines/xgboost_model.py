@@ -15,6 +15,7 @@ from relight.core.plan import Device
 from relight.data.base import Batch
 from relight.engines.base import Model
 from relight.engines.xgboost_rows import as_float32, for_device, missing_value
+from relight.kernels.arrays import dense, to_host
 
 if TYPE_CHECKING:
     from xgboost import Booster
@@ -57,14 +58,14 @@ class XGBoostModel(Model):
             return np.empty((0, len(classes)) if classes else 0, np.float32)
         if classes and len(classes) == 1:
             return np.ones((rows, 1), np.float32)
-        if hasattr(features, "toarray") and not self.schema.sparse:
-            features = features.toarray()  # To this model a zero is a value, not a gap.
+        if not self.schema.sparse:
+            features = dense(features)  # To this model a zero is a value, not a gap.
         output = self.booster_on(device).inplace_predict(
             for_device(as_float32(features), device),
             missing=missing_value(self.schema),
             validate_features=False,
         )
-        scores: NDArray[np.float32] = output.get() if device == "gpu" else output
+        scores: NDArray[np.float32] = to_host(output)
         if classes and scores.ndim == 1:
             return np.column_stack([1 - scores, scores])
         return scores

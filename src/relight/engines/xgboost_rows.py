@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from relight.core.plan import Device
 from relight.data.base import Batch, Block, Schema
+from relight.kernels.arrays import array_module, dense, is_sparse, to_device
 
 Role = Literal["train", "validation", "test"]
 ROLES: tuple[Role, ...] = ("train", "validation", "test")
@@ -44,8 +45,8 @@ class Split:
         wanted &= (low <= hashes) & (hashes < high)
         if wanted.all():
             return Rows(as_float32(batch.features), batch.target)
-        positions = np.flatnonzero(wanted)
-        return Rows(as_float32(batch.features[positions]), batch.target[positions])
+        positions = array_module(batch.features).asarray(np.flatnonzero(wanted))
+        return Rows(as_float32(batch.features[positions]), batch.target[wanted])
 
 
 @dataclass(frozen=True)
@@ -67,9 +68,9 @@ class StreamedPart:
     device: Device
 
     def rows(self, role: Role) -> Rows:
-        return self.split.select(self._read(), role)
+        return self.split.select(self.read(), role)
 
-    def _read(self) -> Batch:
+    def read(self) -> Batch:
         return self.block.read(self.device, split=self.split.needs_hash)
 
 
@@ -77,7 +78,7 @@ Part = ResidentPart | StreamedPart
 
 
 def load_part(part: StreamedPart) -> ResidentPart:
-    batch = part._read()
+    batch = part.read()
     return ResidentPart({role: part.split.select(batch, role) for role in ROLES})
 
 
@@ -98,8 +99,8 @@ def as_float32(features: Any) -> Any:
     """XGBoost works in float32 and refuses infinities, so they become missing values."""
     with np.errstate(over="ignore"):
         features = features.astype(np.float32, copy=False)
-    sparse = hasattr(features, "toarray")
-    infinite = np.isinf(features.data if sparse else features)
+    sparse = is_sparse(features)
+    infinite = array_module(features).isinf(features.data if sparse else features)
     if infinite.any():
         features = features.copy()
         (features.data if sparse else features)[infinite] = np.nan
@@ -107,9 +108,5 @@ def as_float32(features: Any) -> Any:
 
 
 def for_device(features: Any, device: Device) -> Any:
-    if device == "cpu":
-        return features
-    import cupy
-
     # XGBoost streams no sparse matrix to a GPU; `missing_value` keeps the meaning.
-    return cupy.asarray(features.toarray() if hasattr(features, "toarray") else features)
+    return to_device(dense(features) if device == "gpu" else features, device)

@@ -11,14 +11,13 @@ from distributed import Client, Future, Queue
 from relight.core.errors import RelightError
 from relight.core.plan import Device
 from relight.data.base import Schema
-from relight.engines.base import CheckpointPace, Fit, Step
+from relight.engines.base import CheckpointPace, Fit
+from relight.engines.xgboost_link import UNREAD_REPORTS, as_step
 from relight.engines.xgboost_params import Params
 from relight.engines.xgboost_rows import Part
 from relight.store.bundle import Bundle
 
 POLL_SECONDS = 0.2
-# Boosting waits once this many reports are unread, so checkpoints cannot pile up.
-UNREAD_REPORTS = 8
 
 
 @dataclass(frozen=True)
@@ -56,7 +55,7 @@ def train(client: Client, training: Training, shares: dict[str, list[Any]]) -> F
         while True:
             changed.clear()
             ended = [future for future in futures if future.done()]
-            steps = [_as_step(report, training.rounds) for report in reports.get(batch=True)]
+            steps = [as_step(report, training.rounds) for report in reports.get(batch=True)]
             yield from steps
             _raise_root_cause(ended)
             if len(ended) == len(futures):
@@ -107,15 +106,6 @@ def _start_tracker(n_workers: int, timeout: int) -> dict[str, Any]:
     from relight.engines.xgboost_worker import start_tracker
 
     return start_tracker(n_workers, timeout)
-
-
-def _as_step(report: dict[str, Any], total: int) -> Step:
-    checkpoint = None
-    if "files" in report:
-        meta = report["meta"] | {"history": list(report["meta"]["history"])}
-        files = {name: bytes(content) for name, content in report["files"].items()}
-        checkpoint = Bundle(meta, files=files)
-    return Step(report["round"], total, report["loss"], checkpoint)
 
 
 def _raise_root_cause(futures: Sequence[Future]) -> None:

@@ -7,30 +7,26 @@ cannot use external memory, takes a lock that outlives a killed driver, and cann
 import re
 import tempfile
 import threading
-import time
-from collections.abc import Callable
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xgboost
-from distributed import Queue, get_client, get_worker
+from distributed import get_worker
 from distributed.comm import get_address_host
 from xgboost import collective
 from xgboost.tracker import RabitTracker
 
 from relight.core.errors import InputError
 from relight.engines.xgboost_history import History
-from relight.engines.xgboost_matrix import build_matrix
+from relight.engines.xgboost_link import DriverLink
+from relight.engines.xgboost_matrix import build_matrices
 from relight.engines.xgboost_model import BOOSTER_FILE, move_to_gpu
-from relight.engines.xgboost_params import plain_message
+from relight.engines.xgboost_params import Params, plain_message
 from relight.engines.xgboost_rows import Part
-from relight.engines.xgboost_training import UNREAD_REPORTS, Training
+from relight.engines.xgboost_training import Training
 from relight.store.bundle import Bundle
-
-REPORT_SECONDS = 0.5
 
 
 def start_tracker(n_workers: int, timeout: int) -> dict[str, Any]:
@@ -54,7 +50,7 @@ def boost_in_group(
     """The model's state on rank 0; None on the others, and once the driver has left."""
     use_rmm = training.device == "gpu" and bool(xgboost.build_info().get("USE_RMM"))
     with (
-        closing(_DriverLink(training, queue if rank == 0 else None)) as link,
+        closing(DriverLink(training.pace, queue if rank == 0 else None)) as link,
         tempfile.TemporaryDirectory(prefix="xgboost-", dir=get_worker().local_directory) as cache,
         _communicator(tracker, rank),
         xgboost.config_context(nthread=training.threads, use_rmm=use_rmm),
@@ -80,13 +76,9 @@ def _communicator(tracker: dict[str, Any] | None, rank: int) -> AbstractContextM
     return context
 
 
-def _boost(
-    training: Training, parts: list[Part], link: "_DriverLink", cache: Path
-) -> Bundle | None:
+def _boost(training: Training, parts: list[Part], link: DriverLink, cache: Path) -> Bundle | None:
     history = History.resumed(training.resume)
-    build = partial(build_matrix, training, parts, cache=cache, on_part=lambda: link.tell(history))
-    rows = build("train")
-    watched = build("validation", reference=rows) if training.patience else rows
+    rows, watched = build_matrices(training, parts, cache, lambda: link.tell(history))
     booster = xgboost.Booster(
         training.params | {"nthread": training.threads},
         [rows, watched],
@@ -98,6 +90,7 @@ def _boost(
     while history.rounds < training.rounds and not history.stalled(training.patience):
         if _any_worker(link.abandoned()):
             return None
+        _renew_column_sampler(booster, training.params)
         booster.update(rows, history.rounds)
         history.record(booster.eval_set([(watched, name)], history.rounds))
         link.tell(history, lambda: _state(booster, history))
@@ -110,6 +103,19 @@ def _boost(
     state.meta["rounds"] = booster.num_boosted_rounds()
     state.meta["importance"] = _importance(booster, training)
     return state
+
+
+def _renew_column_sampler(booster: xgboost.Booster, params: Params) -> None:
+    """Make a round's columns depend on its number alone, so that a resumed fit draws the same.
+
+    XGBoost 3.2 keeps the sampler's state in the tree updater and does not save it. Changing the
+    tree method and back is the one way to get a new updater and keep the cached predictions.
+    """
+    if xgboost.__version__.startswith("3.2.") and any("colsample_" in name for name in params):
+        method = params.get("tree_method", "hist")
+        for choice in ("hist" if method == "approx" else "approx", method):
+            booster.set_param("tree_method", choice)
+            booster.save_config()
 
 
 def _any_worker(flag: bool) -> bool:
@@ -128,46 +134,3 @@ def _importance(booster: xgboost.Booster, training: Training) -> dict[str, float
     total = sum(gains.values()) or 1.0
     ranked = sorted(gains, key=lambda position: -gains[position])
     return {training.schema.features[position].name: gains[position] / total for position in ranked}
-
-
-class _DriverLink:
-    """Reports to the driver if given its queue, and notices when it has gone."""
-
-    def __init__(self, training: Training, queue: str | None) -> None:
-        worker = get_worker()
-        self._task = worker.state.tasks[worker.get_current_task()]
-        self._pace = training.pace
-        self._queue = Queue(queue, get_client(), UNREAD_REPORTS) if queue else None
-        self._told = 0.0
-        self._checkpointed = time.monotonic()
-        self.reports = queue is not None
-
-    def close(self) -> None:
-        if self._queue is not None:
-            self._queue.close()
-
-    def abandoned(self) -> bool:
-        """Dask cannot interrupt a task that nobody wants any more, but it does mark it."""
-        return bool(self._task.state == "cancelled")
-
-    def tell(
-        self, history: History, state: Callable[[], Bundle] | None = None, *, last: bool = False
-    ) -> None:
-        if self._queue is None:
-            return
-        now = time.monotonic()
-        report: dict[str, Any] = {"round": history.rounds, "loss": history.latest}
-        if state and self._pace.due(history.rounds, now - self._checkpointed):
-            checkpoint = state()
-            report |= {"meta": checkpoint.meta, "files": checkpoint.files}
-            while self._backed_up() and not self.abandoned():
-                time.sleep(0.01)
-            self._checkpointed = time.monotonic()
-        elif not (last or now - self._told >= REPORT_SECONDS) or self._backed_up():
-            return
-        if not self.abandoned():
-            self._queue.put(report)
-        self._told = now
-
-    def _backed_up(self) -> bool:
-        return self._queue is not None and self._queue.qsize() >= UNREAD_REPORTS
