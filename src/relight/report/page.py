@@ -1,0 +1,58 @@
+"""One self-contained page about a run."""
+
+from datetime import datetime
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from relight.report import wording
+from relight.report.charts import charts
+from relight.report.run_files import read_run
+from relight.report.timeline import lanes
+from relight.store.folder import Folder
+
+REPORT = "report.html"
+PREVIEW_ROWS = 5
+
+
+def write_report(folder: Folder) -> None:
+    """Write report.html from the files in a run's folder."""
+    run = read_run(folder)
+    timeline = lanes(run.result, run.events)
+    pages = Environment(
+        loader=PackageLoader("relight.report", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    pages.filters |= {
+        "figure": wording.figure,
+        "duration": wording.duration,
+        "counted": wording.counted,
+        "clock": _clock,
+        "cell": _cell,
+    }
+    page = pages.get_template("page.html").render(
+        result=run.result,
+        headline=wording.headline(run.result),
+        causes=wording.CAUSES,
+        spec=run.model.meta["spec"] if run.model else None,
+        promotion=run.promotion,
+        lanes=timeline,
+        stages=list(dict.fromkeys(span.stage for lane in timeline for span in lane.spans)),
+        charts=list(charts(run)),
+        preview={name: values[:PREVIEW_ROWS] for name, values in run.predictions.items()},
+    )
+    # A file name or log line may hold bytes that are not text.
+    folder.write(REPORT, page.encode(errors="replace"))
+
+
+def _clock(time: float) -> str:
+    return datetime.fromtimestamp(time).astimezone().strftime("%a %d %b %Y, %H:%M %Z")
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, float | list):
+        return wording.figure(value)
+    return "" if value is None else str(value)

@@ -1,0 +1,107 @@
+"""Read what the report shows from a run's folder. All but the result may be absent or damaged."""
+
+import io
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+from pydantic import BaseModel, TypeAdapter
+
+from relight.core.errors import InputError
+from relight.core.evidence import MemorySample
+from relight.core.result import Metrics, Result
+from relight.store.bundle import Bundle, load_bundle
+from relight.store.folder import Folder
+from relight.store.run_folder import EVENTS, RESULT
+
+T = TypeVar("T")
+
+SAMPLED_FILES = 4
+SAMPLED_ROWS = 2000
+SAMPLED_COLUMNS = 8
+
+
+class Drift(BaseModel):
+    feature: str
+    score: float | None = None
+    drifted: bool
+
+
+class Promotion(BaseModel):
+    promoted: bool
+    reason: str
+    version: int | str | None = None
+    champion_version: int | str | None = None
+    challenger: Metrics | None = None
+    champion: Metrics | None = None
+    drift: list[Drift] = []
+
+
+@dataclass(frozen=True)
+class RunFiles:
+    result: Result
+    events: list[dict[str, Any]]
+    memory: list[MemorySample]
+    model: Bundle | None
+    predictions: dict[str, list[Any]]
+    """The first columns of a sample of rows, beginning with the very first."""
+    inputs: NDArray[np.floating[Any]] | None
+    promotion: Promotion | None
+
+
+def read_run(folder: Folder) -> RunFiles:
+    result = Result.model_validate_json(folder.read(RESULT))
+
+    def parsed(name: str, parse: Callable[[bytes], T]) -> T | None:
+        return _if_readable(lambda: parse(folder.read(name)))
+
+    samples = TypeAdapter(list[MemorySample]).validate_json
+    return RunFiles(
+        result=result,
+        events=parsed(EVENTS, _events) or [],
+        memory=[
+            sample
+            for number in range(1, len(result.attempts) + 1)
+            for sample in parsed(f"attempts/{number}/memory.json", samples) or []
+        ],
+        model=_if_readable(lambda: load_bundle(folder / "model")),
+        predictions=_if_readable(lambda: _sample_predictions(folder / "predictions")) or {},
+        inputs=parsed("sample.npy", lambda raw: np.load(io.BytesIO(raw), allow_pickle=False)),
+        promotion=parsed("promotion.json", lambda raw: Promotion.model_validate(json.loads(raw))),
+    )
+
+
+def _if_readable(read: Callable[[], T]) -> T | None:
+    try:
+        return read()
+    except (OSError, EOFError, ValueError, InputError, pa.ArrowException):
+        return None
+
+
+def _events(content: bytes) -> list[dict[str, Any]]:
+    events = []
+    for line in content.splitlines():
+        with suppress(ValueError):  # A killed run may have cut a line short.
+            events.append(json.loads(line))
+    return events
+
+
+def _sample_predictions(folder: Folder) -> dict[str, list[Any]]:
+    names = [name for name in folder.names() if name.endswith(".parquet")]
+    chosen = names[:: max(1, len(names) // SAMPLED_FILES)][:SAMPLED_FILES]
+    columns: dict[str, list[Any]] = {}
+    for name in chosen:
+        with folder.open(name) as file:
+            parquet = pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
+            wanted = parquet.schema_arrow.names[:SAMPLED_COLUMNS]
+            for batch in parquet.iter_batches(SAMPLED_ROWS // len(chosen), columns=wanted):
+                for column, values in batch.to_pydict().items():
+                    columns.setdefault(column, []).extend(values)
+                break
+    return columns
