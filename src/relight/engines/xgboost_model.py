@@ -51,7 +51,7 @@ class XGBoostModel(Model):
             boosters[device] = booster
         return boosters[device]
 
-    def predict(self, features: Any, device: Device) -> NDArray[np.float32]:
+    def scores(self, features: Any, device: Device) -> NDArray[np.float32]:
         """A value per row, or a row of probabilities with one for each class."""
         rows, classes = features.shape[0], self.classes
         if not rows:
@@ -71,7 +71,7 @@ class XGBoostModel(Model):
         return scores
 
     def apply(self, batch: Batch, device: Device) -> pa.Table:
-        scores = self.predict(batch.features, device)
+        scores = self.scores(batch.features, device)
         unusable = None if batch.usable is None else ~batch.usable
         if not self.classes:
             return pa.table({"prediction": pa.array(scores, mask=unusable)})

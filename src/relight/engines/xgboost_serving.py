@@ -35,7 +35,7 @@ class ServedModel:
 
     def score(self, part: Part, role: Role) -> Sums:
         features, target = part.rows(role)
-        return block_sums(self._model().predict(features, self.device), target)
+        return block_sums(self._model().scores(features, self.device), target)
 
     def _model(self) -> XGBoostModel:
         if self.key in _models:
