@@ -1,10 +1,14 @@
 """The `[data]` table of a job."""
 
-from typing import Annotated, Literal
+import codecs
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from relight.core.table import Table, choice
+
+DateOrder = Literal["dmy", "mdy"]
+FileFormat = Literal["csv", "parquet", "npy", "npz", "zarr", "h5ad"]
 
 TestFraction = Annotated[
     float | None,
@@ -39,12 +43,62 @@ class FilesData(Table):
     features: list[str] | None = Field(
         None, min_length=1, description="Columns to learn from. Default: every usable one."
     )
+    exclude: list[str] = Field([], description="Columns not to learn from.")
+    categorical: list[str] = Field([], description="Columns to read as labels, even if numbers.")
     id: str | None = Field(None, description="A column to copy into the predictions.")
     test_fraction: TestFraction = None
     missing: Annotated[Literal["error", "drop", "fill"], choice] = Field(
         "error",
         description="What KMeans, PCA and neighbours do with missing and infinite values.",
     )
+    fill_value: float | None = Field(
+        None, description='What missing = "fill" puts in. Default: the mean of the column.'
+    )
+    missing_values: list[str] = Field([], description="More spellings of a missing value.")
+    default_missing: bool = Field(True, description="Read NA, null and the like as missing.")
+    format: Annotated[FileFormat | None, choice] = Field(
+        None, description="Default: from the file's name and first bytes."
+    )
+    delimiter: str | None = Field(None, description="CSV: the separator. Default: guessed.")
+    decimal: Literal[".", ","] | None = Field(
+        None, description="The decimal mark; the other one groups thousands. Default: guessed."
+    )
+    encoding: str | None = Field(None, description="CSV: the text encoding. Default: guessed.")
+    header: bool | None = Field(
+        None, description="CSV: whether the first row names the columns. Default: guessed."
+    )
+    skip_rows: int | None = Field(
+        None, ge=0, description="CSV: lines above the table. Default: guessed."
+    )
+    skip_footer: int | None = Field(None, ge=0, le=1000, description="CSV: lines below the table.")
+    short_rows: Annotated[Literal["error", "pad"], choice] = Field(
+        "error", description="CSV: pad reads the cells that a row lacks at its end as missing."
+    )
+    date_order: Annotated[DateOrder | None, choice] = Field(
+        None, description="Whether 01/02/2024 has its day or its month first. Default: guessed."
+    )
+    storage_options: dict[str, Any] = Field(
+        {}, description="Arguments for the fsspec file system, such as endpoint_url."
+    )
+
+    @field_validator("delimiter")
+    @classmethod
+    def _one_character(cls, value: str | None) -> str | None:
+        value = "\t" if value in ("tab", "\\t") else value
+        if value is not None and (len(value.encode()) != 1 or value in '"\r\n'):
+            raise ValueError('give one ASCII character, or "tab"')
+        return value
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, value: str | None) -> str | None:
+        if value is None:
+            return None
+        try:
+            "a".encode(value)
+        except LookupError:
+            raise ValueError(f"{value!r} is not a text encoding; try utf-8 or cp1252") from None
+        return codecs.lookup(value).name
 
 
 DataSpec = BlobsData | FilesData

@@ -15,10 +15,13 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
+from relight.core.data_spec import DateOrder
 from relight.core.plan import Device
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+DatePart = Literal["days", "month", "weekday", "hour"]
 
 
 class Mapper(Protocol):
@@ -33,6 +36,14 @@ class Feature(BaseModel):
     name: str
     categories: list[str] | None = None
     """For a categorical feature, its values by code. Unseen values are read as missing."""
+    column: str | None = None
+    """The column that it is a part of, if it is not a column itself."""
+    part: int | DatePart | None = None
+    """A position in a list column, or a part of a date."""
+    date_order: DateOrder | None = None
+    """How the training data wrote its dates, for new data that leaves it open."""
+    fill: float | None = None
+    """What stands in for a missing value when `Schema.missing` is "fill"."""
 
 
 class Target(BaseModel):
@@ -51,6 +62,21 @@ class Schema(BaseModel):
     sparse: bool = False
     split_by: Literal["id", "content", "position"] = "position"
     """What `Batch.split` hashes. By id or content, a row keeps its side as the data changes."""
+    unnamed_columns: int | None = None
+    """How many columns the training data had, if it named none: new data matches by position."""
+    missing: Literal["keep", "error", "drop", "fill"] = "keep"
+    """What becomes of missing and infinite feature values. "keep" passes them on as NaN."""
+    missing_values: list[str] = []
+    default_missing: bool = True
+
+
+@dataclass(frozen=True)
+class Column:
+    """What was understood of one input column, in words."""
+
+    name: str
+    type: str
+    role: str
 
 
 @dataclass(frozen=True)
@@ -113,6 +139,8 @@ class Source(ABC):
     schema: Schema
     """From a sample: the scan may widen types and add categories and classes."""
     row_bytes: float
+    notices: list[str]
+    columns: list[Column]
 
     @abstractmethod
     def scan(self, mapper: Mapper) -> Dataset:

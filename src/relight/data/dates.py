@@ -1,0 +1,91 @@
+"""Reading dates and time stamps, and turning them into features."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from relight.core.data_spec import DateOrder
+from relight.data.base import DatePart
+from relight.data.values import Notation, as_text, cast_or_none, is_text, plain, to_floats, without
+
+Seconds = NDArray[np.float64]
+
+DAY = 86_400
+MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+MONTH = rf"(?:{'|'.join(MONTHS)})[a-z]*"
+STAMP = (
+    rf"(?i)^(?:[a-z]+, )?(?P<a>\d{{4}}|\d\d?|{MONTH})(?P<mark>[-/. ]) ?(?P<b>\d\d?|{MONTH})"
+    r"(?:[-/. ]|[,.] )(?P<c>\d{4}|\d\d?)"
+    r"(?:(?:T|,? +)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))?"
+    r"\s?(?P<half>[ap]m)? ?(?:Z|UTC|GMT|(?P<sign>[+-])(?P<zone>\d\d):?(?P<zone_minute>\d\d)?)?)?$"
+)
+
+
+def is_time(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_timestamp(kind) or pa.types.is_date(kind))
+
+
+def look_like_dates(text: pa.Array) -> bool:
+    return bool(pc.any(pc.match_substring_regex(text.drop_null()[:32], STAMP)).as_py())
+
+
+def as_seconds(column: pa.Array, order: DateOrder, notation: Notation) -> Seconds:
+    """Seconds since 1970, in UTC where a zone is given; NaN where there is no date."""
+    column = plain(column)
+    if is_text(column.type):
+        text = without(as_text(column), notation.missing_numbers())
+        if (column := cast_or_none(text, pa.timestamp("us"))) is None:
+            coded = text.dictionary_encode()
+            parsed = np.append(_parse(coded.dictionary, order), np.nan)
+            return parsed[coded.indices.fill_null(-1).to_numpy()]
+    if not is_time(column.type):
+        return np.full(len(column), np.nan)
+    micros = column.cast(pa.timestamp("us", getattr(column.type, "tz", None)), safe=False)
+    return np.asarray(to_floats(micros.cast(pa.int64())) / 1e6, np.float64)
+
+
+def _parse(text: pa.Array, order: DateOrder) -> Seconds:
+    found = pc.extract_regex(text, STAMP)
+    field = dict(zip(found.type.names, found.flatten(), strict=True))
+
+    def matches(name: str, pattern: str) -> Any:
+        return np.asarray(pc.match_substring_regex(field[name], pattern).fill_null(False))
+
+    def number(name: str) -> Any:
+        digits = pc.if_else(matches(name, r"^\d"), field[name], None).cast(pa.float64())
+        month = pc.index_in(
+            pc.utf8_slice_codeunits(pc.utf8_lower(field[name]), 0, 3), pa.array(MONTHS)
+        )
+        return np.nan_to_num(np.fmax(to_floats(digits), to_floats(month) + 1))
+
+    a, b, c = (number(name).astype(np.int64) for name in "abc")
+    year_first = matches("a", r"\d{4}")
+    day_first = matches("b", r"\D") | matches("mark", r"\.") | (order == "dmy")
+    day_first &= ~matches("a", r"\D")
+    year = np.where(year_first, a, np.where(c >= 100, c, c + np.where(c < 69, 2000, 1900)))
+    month = np.where(year_first | day_first, b, a)
+    day = np.where(year_first, c, np.where(day_first, a, b))
+    first_of_month = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
+    date = first_of_month.astype("datetime64[D]") + (day - 1)
+    valid = (month >= 1) & (month <= 12) & (date.astype("datetime64[M]") == first_of_month)
+    valid &= year_first | matches("c", r"\d\d")
+    hour = number("hour")
+    hour = np.where(matches("half", "."), hour % 12 + 12 * matches("half", "(?i)p"), hour)
+    zone = (number("zone") * 60 + number("zone_minute")) * np.where(matches("sign", "-"), -1, 1)
+    clock = (hour * 60 + number("minute") - zone) * 60 + number("second")
+    return np.where(valid & (hour <= 24), date.astype(np.int64) * DAY + clock, np.nan)
+
+
+def date_part(seconds: Seconds, part: DatePart) -> Seconds:
+    if part == "days":
+        return seconds / DAY
+    if part == "hour":
+        return seconds % DAY / 3600
+    days = np.floor(seconds / DAY)
+    if part == "weekday":
+        return (days + 3) % 7  # Monday is 0.
+    months = np.nan_to_num(days).astype(np.int64).astype("datetime64[D]").astype("datetime64[M]")
+    return np.where(np.isnan(days), np.nan, months.astype(np.int64) % 12 + 1)

@@ -1,0 +1,176 @@
+"""Turning columns, as files hold them, into a Batch."""
+
+import zlib
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from relight.data import values
+from relight.data.base import Batch
+from relight.data.hashing import Hashes, hash_range, hash_text, scramble, to_fraction
+from relight.data.inputs import codes_of, inputs_for
+from relight.data.pieces import Raw, row_count
+from relight.data.profile import Profile
+from relight.data.understanding import Understanding, missing_error
+from relight.data.values import Notation
+
+TILE_BYTES = 2**18  # Columns are interleaved a tile at a time, which stays in the CPU's cache.
+
+
+class Encoder:
+    """A schema bound to the columns of one data set, compact enough to travel with each block."""
+
+    def __init__(self, understood: Understanding, ids: Profile) -> None:
+        schema, binding = understood.schema, understood.binding
+        self.inputs = inputs_for(schema, binding.origins)
+        self.width, self.dtype, self.sparse = len(schema.features), schema.dtype, schema.sparse
+        self.missing, self.split_by = schema.missing, schema.split_by
+        self.notation = Notation(tuple(schema.missing_values), schema.default_missing)
+        self.target, self.id, self.id_type = binding.target, binding.id, _id_type(ids)
+        classes = schema.target.classes if schema.target else None
+        self.classes = (
+            None if classes is None else pa.array(classes, None if classes else pa.string())
+        )
+        self.fills = np.array(
+            [f.fill for f in schema.features] if self.missing == "fill" else [], self.dtype
+        )
+        names = "\0".join(f.name for f in schema.features) if self.missing == "error" else ""
+        self.packed_names = zlib.compress(names.encode())
+
+    @property
+    def columns(self) -> list[str]:
+        extra = filter(None, (self.target, self.id))
+        return list(dict.fromkeys([*(entry.column for entry in self.inputs), *extra]))
+
+    def encode(
+        self, steps: Iterable[tuple[Raw, frozenset[str]]], start: int, rows: int, *, split: bool
+    ) -> Batch:
+        """`steps` are consecutive rows, each with its columns that have decimal commas."""
+        dense = np.empty((0 if self.sparse else rows, self.width), self.dtype)
+        target = np.empty(rows) if self.target else None
+        hashes = hash_range(start, start + rows) if split else None
+        sparse_parts, ids, at = [], [], 0
+        with np.errstate(over="ignore", invalid="ignore"):  # What overflows counts as infinite.
+            for raw, commas in steps:
+                notation = replace(self.notation, comma_columns=commas)
+                span = slice(at, at := at + row_count(raw))
+                encoded = [entry.encode(raw[entry.column], notation) for entry in self.inputs]
+                if self.sparse:
+                    sparse_parts.append(self._as_csr(encoded))
+                else:
+                    self._interleave(encoded, dense[span])
+                if self.target and target is not None:
+                    target[span] = self._target(raw[self.target], notation)
+                if self.id:
+                    ids.append(self._ids(raw[self.id]))
+                if hashes is not None:
+                    self._rehash(hashes[span], raw, encoded, notation)
+        features = self._stack(sparse_parts) if self.sparse else dense
+        return Batch(
+            start=start,
+            features=features,
+            target=target,
+            ids=pa.concat_arrays(ids or [pa.array([], self.id_type)]) if self.id else None,
+            usable=self._handle_missing(features, start),
+            split=None if hashes is None else to_fraction(hashes),
+        )
+
+    def _interleave(self, encoded: list[Any], out: Any) -> None:
+        step = max(1024, TILE_BYTES // out.strides[0])
+        vectors = []
+        for entry, part in zip(self.inputs, encoded, strict=True):
+            if part.ndim == 1:
+                vectors.append((out[:, entry.first], part))
+            else:
+                block = part if isinstance(part, np.ndarray) else part.toarray()
+                out[:, entry.first : entry.first + entry.width] = block
+        for at in range(0, len(out) if vectors else 0, step):
+            for column, vector in vectors:
+                column[at : at + step] = vector[at : at + step]
+
+    def _as_csr(self, encoded: list[Any]) -> Any:
+        from scipy.sparse import csr_matrix
+
+        matrix = np.column_stack(encoded) if isinstance(encoded[0], np.ndarray) else encoded[0]
+        return csr_matrix(matrix, dtype=self.dtype)
+
+    def _stack(self, parts: list[Any]) -> Any:
+        from scipy.sparse import csr_matrix, vstack
+
+        matrix = vstack(parts, "csr") if parts else csr_matrix((0, self.width), dtype=self.dtype)
+        matrix.sum_duplicates()
+        matrix.eliminate_zeros()  # XGBoost tells a stored zero from an absent one.
+        return matrix
+
+    def _target(self, column: pa.Array, notation: Notation) -> Any:
+        if self.classes is not None and values.is_text(self.classes.type):
+            return codes_of(column, self.classes)
+        numbers = values.as_numbers(column, str(self.target), notation)
+        if self.classes is None:
+            return np.where(np.isfinite(numbers), numbers, np.nan)
+        levels = values.to_floats(self.classes)
+        codes = np.searchsorted(levels, numbers).clip(max=len(levels) - 1)
+        return np.where(levels[codes] == numbers, codes, np.nan)
+
+    def _ids(self, column: pa.Array) -> pa.Array:
+        column = values.plain(column)
+        if column.null_count == len(column):
+            return pa.nulls(len(column), self.id_type)
+        as_text = values.is_text(column.type) or values.is_text(self.id_type)
+        return (values.as_text(column) if as_text else column).cast(self.id_type)
+
+    def _rehash(self, hashes: Hashes, raw: Raw, encoded: list[Any], notation: Notation) -> None:
+        """Replaces the hashes of positions, where the schema has something steadier."""
+        if self.split_by == "id" and self.id:
+            text = values.as_text(raw[self.id])
+            np.copyto(hashes, hash_text(text), where=np.asarray(text.is_valid()))
+        elif self.split_by == "content":
+            hashes[:] = 0
+            for entry, part in zip(self.inputs, encoded, strict=True):
+                hashes += entry.hash(raw[entry.column], part, notation)
+            scramble(hashes)
+
+    def _handle_missing(self, features: Any, start: int) -> NDArray[np.bool_] | None:
+        """Applies the schema's policy in place, and returns the usable rows if any are not."""
+        numbers = features.data if self.sparse else features.reshape(-1)
+        is_finite = (
+            np.isfinite(numbers[at : at + TILE_BYTES]).all()
+            for at in range(0, len(numbers), TILE_BYTES)
+        )
+        if all(is_finite):
+            return None
+        bad = ~np.isfinite(numbers)
+        numbers[bad] = np.nan
+        if self.missing == "keep":
+            return None
+        places = np.flatnonzero(bad)
+        if self.sparse:
+            rows, columns = (
+                np.searchsorted(features.indptr, places, "right") - 1,
+                features.indices[places],
+            )
+        else:
+            rows, columns = np.divmod(places, self.width)
+        if self.missing == "fill":
+            numbers[places] = self.fills[columns]
+            return None
+        if self.missing == "drop":
+            return np.bincount(rows, minlength=features.shape[0]) == 0
+        names = zlib.decompress(self.packed_names).decode().split("\0")
+        counts = dict(zip(names, np.bincount(columns).tolist(), strict=False))
+        raise missing_error(counts, f", in rows {start + rows[0]:,} to {start + rows[-1]:,} alone")
+
+
+def _id_type(ids: Profile) -> pa.DataType:
+    """The files' own type; for text, integers only if every id would print the same again."""
+    if len(ids.types) == 1 and "text" not in ids.traits:
+        return next(iter(ids.types))
+    if all(pa.types.is_signed_integer(kind) for kind in ids.types):
+        for kind in ("int64",) if ids.types else ("int64", "uint64"):
+            if f"not {kind}" not in ids.traits:
+                return pa.type_for_alias(kind)
+    return pa.string()

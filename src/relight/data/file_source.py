@@ -1,0 +1,160 @@
+"""Files as a source: what the driver can tell from a little of them, and their scan."""
+
+import hashlib
+import json
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from relight.core.data_spec import FilesData
+from relight.core.errors import InputError
+from relight.data.base import Dataset, Mapper, Source
+from relight.data.file_dataset import FileDataset
+from relight.data.files import DataFile, list_files
+from relight.data.formats import data_files, inspect
+from relight.data.names import listed
+from relight.data.pieces import Findings, Layout
+from relight.data.scanning import in_this_process, plan_file, scan_parts
+from relight.data.stored_schema import StoredSchema
+from relight.data.understanding import NewSchema
+
+SMALL_BYTES = 32 * 2**20
+SMALL_DECODED_BYTES = 128 * 2**20
+SMALL_FILES = 256
+COUNTED_FILES = 16
+SAMPLE_ROWS = 10_000
+SAMPLE_BYTES = 8 * 2**20
+MOSTLY = 0.75
+
+Interpreter = NewSchema | StoredSchema
+
+
+class FileSource(Source):
+    """Small inputs are scanned at once, so that their mistakes show before a cluster starts."""
+
+    def __init__(
+        self,
+        spec: FilesData,
+        interpret: Callable[[Layout], Interpreter],
+        check: Callable[[Dataset], None] | None = None,
+    ) -> None:
+        self._spec, self._check = spec, check
+        files, ignored = data_files(list_files(spec.path, spec.storage_options), spec)
+        size = sum(file.size for file in files)
+        small = size <= SMALL_BYTES and len(files) <= SMALL_FILES
+        self._files = [file.with_digest() for file in files] if small else files
+        self._first = self._first_with_rows()
+        self._interpreter = interpret(self._first)
+        names = (str(file).rpartition("/")[2] for file in ignored)
+        self._notices = [f"Ignored files of other kinds: {listed(names)}."] if ignored else []
+        self._dataset: FileDataset | None = None
+        self.format = self._first.format
+        self.paths = [file.url for file in files]
+        self.fingerprint = _fingerprint(self._files, spec)
+        self.rows, self.rows_exact = self._count_rows(size)
+        width = len(self._first.matrix_names or self._first.columns)
+        if small and (self.rows * width <= SMALL_DECODED_BYTES or "sparse" in self.format):
+            known = self._dataset = self._scan(in_this_process, thorough=True)
+            self.rows, self.rows_exact = known.rows, True
+        else:
+            known = self._sample()
+        self.schema, self.row_bytes = known.schema, known.row_bytes
+        self.notices, self.columns = known.notices, known.columns
+
+    @property
+    def scanned(self) -> bool:
+        return self._dataset is not None
+
+    def scan(self, mapper: Mapper) -> Dataset:
+        return self._dataset or self._scan(mapper, thorough=self._interpreter.ask.thorough)
+
+    def count_up_to(self, enough: int) -> int:
+        """The number of rows, or any number from `enough` on. It reads no further than that."""
+        if self.rows_exact:
+            return self.rows
+        ask, count = replace(self._interpreter.ask, columns=(), id=None), 0
+        for file in self._files:
+            layout = inspect(file, self._spec)
+            with file.reading():
+                count += (
+                    layout.rows
+                    if layout.rows_exact or not layout.parts
+                    else layout.parts[0].count_up_to(enough - count, ask)
+                )
+            if count >= enough:
+                break
+        return count
+
+    def _first_with_rows(self) -> Layout:
+        for file in self._files:
+            if (layout := inspect(file, self._spec)).parts:
+                return layout
+        raise self._no_rows()
+
+    def _no_rows(self) -> InputError:
+        return InputError(f"{DataFile(self._spec.path, 0, '')} has no rows.")
+
+    def _count_rows(self, size: int) -> tuple[int, bool]:
+        first = self._first
+        if first.rows_exact and len(self._files) <= COUNTED_FILES:
+            others = (inspect(file, self._spec) for file in self._files if file != first.file)
+            return first.rows + sum(layout.rows for layout in others), True
+        return max(1, round(first.rows * size / first.file.size)), False
+
+    def _sample(self) -> FileDataset:
+        part = self._first.parts[0]
+        with part.file.reading():
+            findings = part.sample(self._interpreter.ask, SAMPLE_ROWS)
+        if findings.error:
+            raise InputError(str(findings.error))
+        if not findings.profiles:
+            return self._scan(in_this_process, thorough=False)
+        findings.notices = self._first.notices
+        return self._assemble(findings, whole=False)
+
+    def _scan(self, mapper: Mapper, *, thorough: bool) -> FileDataset:
+        ask = replace(self._interpreter.ask, thorough=thorough)
+        plan = partial(plan_file, self._first, self._spec, ask)
+        planned = (mapper if len(self._files) > 1 else in_this_process)(plan, self._files)
+        parts = [part for file_parts, _ in planned for part in file_parts]
+        findings = scan_parts(parts, ask, mapper)
+        if not any(piece.rows for piece in findings.pieces):
+            raise self._no_rows()
+        if more := self._interpreter.unlabelled(findings):
+            findings = scan_parts(parts, replace(ask, labelled=ask.labelled | more), mapper)
+        findings.notices = list(
+            dict.fromkeys(notice for _, notices in planned for notice in notices)
+        )
+        dataset = self._assemble(findings, whole=True)
+        if self._check:
+            self._check(dataset)
+        return dataset
+
+    def _assemble(self, findings: Findings, *, whole: bool) -> FileDataset:
+        findings.notices = self._notices + findings.notices
+        understood = self._interpreter.understand(findings, whole=whole)
+        if isinstance(self._interpreter, NewSchema) and understood.schema.features:
+            understood.schema.split_by = "id" if understood.schema.id else "content"
+            if not understood.schema.id and not _mostly_distinct(FileDataset(findings, understood)):
+                understood.schema.split_by = "position"
+        return FileDataset(findings, understood)
+
+
+def _mostly_distinct(trial: FileDataset) -> bool:
+    trial.encoder.missing = "keep"
+    rows = min(SAMPLE_ROWS, int(SAMPLE_BYTES / trial.row_bytes) + 1)
+    hashes = trial.block(0, rows).read(split=True).split
+    return hashes is not None and len(np.unique(hashes)) >= MOSTLY * len(hashes)
+
+
+def _fingerprint(files: list[DataFile], spec: FilesData) -> str:
+    """Small files count by content alone, so that they can be moved or saved again."""
+    contents = [
+        (file.digest or (str(file), file.size, file.stamp), file.partitions) for file in files
+    ]
+    options = spec.model_dump(
+        exclude={"path", "test_fraction", "storage_options"}, exclude_defaults=True
+    )
+    return hashlib.sha256(json.dumps([contents, options], sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,100 @@
+"""What type a column has, judged from its profile over the whole data set."""
+
+from collections import Counter
+from typing import Literal
+
+import numpy as np
+
+from relight.core.data_spec import DateOrder
+from relight.core.errors import InputError
+from relight.data.profile import Profile
+from relight.data.values import PLACEHOLDERS, Notation
+
+Kind = Literal["number", "true/false", "date", "text", "list", "empty", "unsupported"]
+
+FEW_WORDS = 3
+
+
+def kind_of(profile: Profile) -> Kind:
+    """A column that is nearly all numbers or dates has that type; `check_values` names the rest."""
+    if profile.widths:
+        return "list"
+    if "other" in profile.traits:
+        return "unsupported"
+    if not profile.present:
+        return "empty"
+    if profile.flags == profile.present:
+        return "true/false"
+    if "categorical" in profile.traits and "text" in profile.traits:
+        return "text"
+    if max(profile.dates.values(), default=0) >= 0.9 * profile.present:
+        return "date"
+    words = profile.present - profile.numbers
+    if words <= 0.1 * profile.present or (words < profile.numbers and _has_few_words(profile)):
+        return "number"
+    return "text"
+
+
+def _has_few_words(profile: Profile) -> bool:
+    spellings = Notation().missing_numbers()
+    labels = (label for label in profile.labels or () if label not in spellings)
+    words = sum(any(letter.isalpha() for letter in label) for label in labels)
+    return profile.labels is not None and words <= FEW_WORDS
+
+
+def check_values(name: str, profile: Profile, kind: Literal["number", "date"], remedy: str) -> None:
+    good = profile.numbers if kind == "number" else max(profile.dates.values(), default=0)
+    if (
+        "other" in profile.traits
+        or profile.widths
+        or (good < profile.present and kind not in profile.examples)
+    ):
+        raise InputError(f"Column {name!r} should hold {kind}s, but has another type.")
+    if count := profile.present - good:
+        values = "1 value is" if count == 1 else f"{count:,} values are"
+        raise InputError(
+            f"Column {name!r} holds {kind}s, but {values} not: {profile.examples[kind]}. "
+            f"Mend the file, or list such spellings in data.missing_values{remedy}."
+        )
+
+
+def list_width(name: str, profile: Profile) -> int:
+    if len(profile.widths) > 1:
+        (first, here), (second, there), *_ = profile.widths.items()
+        what = f"Column {name!r}" if name else "The matrix"
+        raise InputError(
+            f"{what} has {first:,} numbers a row in {here}, but {second:,} in {there}."
+        )
+    return next(iter(profile.widths), 0)
+
+
+def date_order(profile: Profile, given: DateOrder | None) -> DateOrder | None:
+    """None if the values leave it open."""
+    if "order matters" not in profile.traits:
+        return given or "dmy"
+    if profile.dates["dmy"] == profile.dates["mdy"]:
+        return given
+    return "dmy" if profile.dates["dmy"] > profile.dates["mdy"] else "mdy"
+
+
+def labels_of(profile: Profile, notation: Notation) -> Counter[str] | None:
+    """Rows by label, without the spellings of missing. None if there are too many."""
+    if profile.labels is None:
+        return None
+    missing = set(notation.missing_labels())
+    if notation.default_missing and "+" not in profile.labels:  # Beside +, a - is a label.
+        missing.update(PLACEHOLDERS)
+    return Counter({label: n for label, n in profile.labels.items() if label not in missing})
+
+
+def mean_of(profile: Profile, part: int | None) -> float:
+    bad, total = (
+        (profile.bad, profile.total) if part is None else (profile.bad[part], profile.total[part])
+    )
+    return float(total / (profile.rows - bad)) if bad < profile.rows else 0.0
+
+
+def bad_count(profile: Profile, part: object) -> int:
+    """Missing and infinite values."""
+    by_part = isinstance(profile.bad, np.ndarray) and isinstance(part, int)
+    return int(profile.bad[part] if by_part else profile.bad)

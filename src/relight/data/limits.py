@@ -1,0 +1,15 @@
+"""The largest inputs that Relight takes. Past them it refuses at once."""
+
+from relight.core.errors import InputError
+
+MAX_COLUMNS = 100_000
+MAX_FEATURES = 2_000_000
+MAX_CLASSES = 10_000
+MAX_CATEGORIES = 10_000
+MAX_LINE_BYTES = 16 * 2**20
+MAX_CENTRE_VALUES = 2**27
+
+
+def check_limit(count: int, limit: int, what: str, where: str) -> None:
+    if count > limit:
+        raise InputError(f"{where} has {count:,} {what}; the limit is {limit:,}.")

@@ -1,0 +1,145 @@
+"""Parquet files, read a row group at a time and large row groups in steps."""
+
+import json
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from relight.core.data_spec import FilesData
+from relight.data.cursors import Chunks, read_range
+from relight.data.files import DataFile
+from relight.data.names import Names
+from relight.data.pieces import STEP_BYTES, Ask, Findings, Layout, Part, Piece, Raw
+from relight.data.profile import Profile
+from relight.data.values import is_list, is_number
+
+PART_BYTES = 16 * STEP_BYTES
+
+
+@lru_cache(maxsize=4)
+def _footer(file: DataFile) -> tuple[Any, pa.Schema]:
+    with file.open() as stream:
+        reader = pq.ParquetFile(stream)
+        return reader.metadata, reader.schema_arrow
+
+
+def _decoded_bytes(group: Any) -> int:
+    values = sum(group.column(i).num_values for i in range(group.num_columns))
+    return int(max(group.total_byte_size, 8 * values, 1))
+
+
+@dataclass
+class RowGroups(Piece):
+    file: DataFile
+    groups: range
+    first_row: int
+    rows: int
+    step: int
+
+    def own_columns(self, start: int, stop: int, columns: Sequence[str]) -> Iterator[Raw]:
+        if not columns:
+            yield {}
+            return
+        names = Names(_footer(self.file)[1].names, str(self.file))
+        spelled = {name: names.spelling(name) for name in columns}
+        stored = tuple(dict.fromkeys(spelled.values()))
+        key = (self.file, self.groups, stored)
+        batches = read_range(
+            key, lambda: self._batches(stored), start, stop, last=stop == self.rows
+        )
+        for batch in batches:
+            yield {name: batch.column(spelling) for name, spelling in spelled.items()}
+
+    def _batches(self, columns: tuple[str, ...]) -> Chunks:
+        local = "://" not in self.file.url
+        with pa.OSFile(self.file.url) if local else self.file.open() as stream:
+            reader = pq.ParquetFile(
+                stream, metadata=_footer(self.file)[0], buffer_size=2**18, pre_buffer=False
+            )
+            for group in self.groups:
+                yield from reader.iter_batches(self.step, [group], list(columns), use_threads=False)
+
+
+@dataclass
+class ParquetPart(Part):
+    file: DataFile
+    pieces: list[RowGroups]
+
+    def scan(self, ask: Ask) -> Findings:
+        findings = Findings(pieces=list(self.pieces))
+        declared = {} if ask.thorough else self._clean_numbers(ask)
+        rows = sum(piece.rows for piece in self.pieces)
+        for name, kind in declared.items():
+            if is_list(kind):
+                findings.observe_piece(self.pieces[0], 1, [name], ask, self.pieces[0].first_row)
+            else:
+                narrow = kind == pa.float32() or kind.bit_width <= 16
+                traits = {"fraction"} if pa.types.is_floating(kind) else set()
+                traits |= set() if narrow else {"wide"}
+                findings.profiles[name] = Profile(rows, rows, rows, traits=traits)
+        if rest := [name for name in ask.wanted if name not in declared]:
+            for piece in self.pieces:
+                findings.observe_piece(piece, piece.rows, rest, ask, piece.first_row)
+        return findings
+
+    def sample(self, ask: Ask, rows: int) -> Findings:
+        first = self.pieces[0]
+        head = replace(first, rows=min(first.rows, rows, first.step))
+        return ParquetPart(self.file, [head]).scan(replace(ask, thorough=True))
+
+    def _clean_numbers(self, ask: Ask) -> dict[str, pa.DataType]:
+        """The columns of numbers in which the footer shows nothing missing or infinite."""
+        metadata, schema = _footer(self.file)
+        doubtful = set()
+        for index in range(self.pieces[0].groups.start, self.pieces[-1].groups.stop):
+            group = metadata.row_group(index)
+            for chunk in map(group.column, range(group.num_columns)):
+                if not _is_clean(chunk.statistics):
+                    doubtful |= {chunk.path_in_schema, chunk.path_in_schema.rsplit(".", 2)[0]}
+        names = Names(schema.names, str(self.file))
+        found = {name: names.find(name) for name in set(ask.columns) - ask.labelled - {ask.id}}
+        fields = {name: schema.field(at) for name, at in found.items() if at is not None}
+        return {
+            name: field.type
+            for name, field in fields.items()
+            if (is_number(field.type) or is_list(field.type)) and field.name not in doubtful
+        }
+
+
+def _is_clean(statistics: Any) -> bool:
+    if statistics is None or not statistics.has_min_max or statistics.null_count != 0:
+        return False
+    ends = (statistics.min_raw, statistics.max_raw)
+    return all(math.isfinite(end) for end in ends if isinstance(end, float))
+
+
+def inspect(file: DataFile, spec: FilesData) -> Layout:
+    metadata, schema = _footer(file)
+    parts: list[ParquetPart] = []
+    row = piece_bytes = part_bytes = 0
+    for index in range(metadata.num_row_groups):
+        group = metadata.row_group(index)
+        if not group.num_rows:
+            continue
+        size = _decoded_bytes(group)
+        if not parts or part_bytes > PART_BYTES:
+            parts.append(ParquetPart(file, []))
+            part_bytes = 0
+        pieces = parts[-1].pieces
+        if pieces and piece_bytes + size <= STEP_BYTES:
+            pieces[-1].groups = range(pieces[-1].groups.start, index + 1)
+            pieces[-1].rows += group.num_rows
+            piece_bytes += size
+        else:
+            step = max(1, group.num_rows * STEP_BYTES // size)
+            pieces.append(RowGroups(file, range(index, index + 1), row, group.num_rows, step))
+            piece_bytes = size
+        row, part_bytes = row + group.num_rows, part_bytes + size
+    saved = json.loads((schema.metadata or {}).get(b"pandas", b"{}")).get("index_columns", [])
+    index_columns = [name for name in saved if isinstance(name, str)]
+    return Layout(file, "Parquet", schema.names, row, list(parts), index_columns=index_columns)

@@ -1,0 +1,166 @@
+"""What every file format provides: a layout, parts to scan, and pieces to read."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import pyarrow as pa
+
+from relight.core.errors import InputError
+from relight.data.files import DataFile
+from relight.data.names import MATRIX, Names
+from relight.data.profile import Locate, Profile, profile_column, profile_ids
+from relight.data.values import Notation
+from relight.kernels.arrays import dense
+
+Raw = dict[str, Any]
+"""Arrow arrays by column name, and under `MATRIX` a NumPy or CSR matrix."""
+
+STEP_BYTES = 16 * 2**20
+"""About how much a reader decodes at a time."""
+
+
+@dataclass(frozen=True)
+class Ask:
+    """What a scan should find out."""
+
+    columns: tuple[str, ...]
+    notation: Notation
+    labelled: frozenset[str] = frozenset()
+    """Columns whose distinct values are needed even if they are numbers."""
+    id: str | None = None
+    thorough: bool = True
+    """False: columns that a file declares as numbers need not be read."""
+
+    @property
+    def wanted(self) -> tuple[str, ...]:
+        extra = () if self.id is None or self.id in self.columns else (self.id,)
+        return self.columns + extra
+
+
+class Piece(ABC):
+    """Consecutive rows of one file. Small to pickle."""
+
+    file: DataFile
+    rows: int
+
+    def decimal_commas(self) -> frozenset[str]:
+        """The columns that have them."""
+        return frozenset()
+
+    @abstractmethod
+    def own_columns(self, start: int, stop: int, columns: Sequence[str]) -> Iterator[Raw]:
+        """These rows of the piece, in order, a bounded number at a time."""
+
+    def read(self, start: int, stop: int, columns: Sequence[str]) -> Iterator[Raw]:
+        """The same, with the columns that the file's folders give."""
+        given = partition_values(self.file, columns)
+        for raw in self.own_columns(start, stop, [name for name in columns if name not in given]):
+            yield with_constants(raw, given, row_count(raw) if raw else stop - start)
+
+
+@dataclass
+class Findings:
+    pieces: list[Piece] = field(default_factory=list)
+    profiles: dict[str, Profile] = field(default_factory=dict)
+    ids: Profile = field(default_factory=Profile)
+    notices: list[str] = field(default_factory=list)
+    span: tuple[int, int] | None = None
+    """For a part of a text file: the bytes at which it really began and ended."""
+    error: InputError | None = None
+    """Held back until the part is known to have begun at the start of a row."""
+
+    def observe(
+        self, raw: Raw, ask: Ask, locate: Locate, commas: frozenset[str] = frozenset()
+    ) -> dict[str, Profile]:
+        """Adds these rows to the profiles, and returns what they alone show."""
+        notation = replace(ask.notation, comma_columns=commas)
+        found = {
+            name: profile_column(raw[name], name, notation, locate, labels=name in ask.labelled)
+            for name in ask.columns
+            if name in raw
+        }
+        ids = profile_ids(raw[ask.id]) if ask.id is not None and ask.id in raw else Profile()
+        self.add(Findings(profiles=found, ids=ids))
+        return found
+
+    def observe_piece(
+        self, piece: Piece, stop: int, columns: Sequence[str], ask: Ask, first: int
+    ) -> None:
+        """Profiles the first rows of a piece that starts at row `first` of its file."""
+        for raw in piece.read(0, stop, columns):
+            self.observe(raw, ask, lambda row, at=first: f"{piece.file}, row {at + row:,}")  # type: ignore[misc]
+            first += row_count(raw)
+
+    def add(self, other: "Findings") -> None:
+        self.pieces += other.pieces
+        self.ids.add(other.ids)
+        for name, profile in other.profiles.items():
+            self.profiles.setdefault(name, Profile()).add(profile)
+
+
+class Part(ABC):
+    """As much of a file as one task scans."""
+
+    file: DataFile
+
+    @abstractmethod
+    def scan(self, ask: Ask) -> Findings: ...
+
+    @abstractmethod
+    def sample(self, ask: Ask, rows: int) -> Findings:
+        """Scans little more than the first rows."""
+
+    def count_up_to(self, enough: int, ask: Ask) -> int:
+        """For formats that do not state it: the rows from here to the file's end, or `enough`."""
+        return sum(piece.rows for piece in self.sample(ask, enough).pieces)
+
+    def starting_at(self, offset: int) -> "Part":
+        """For formats that have to guess where a part's first row begins."""
+        return self
+
+
+@dataclass
+class Layout:
+    """What a file's first or last bytes say."""
+
+    file: DataFile
+    format: str
+    columns: list[str]
+    rows: int
+    parts: list[Part]
+    rows_exact: bool = True
+    named: bool = True
+    """False if the names of its columns, or of its matrix's, are made up."""
+    matrix_names: list[str] = field(default_factory=list)
+    index_columns: list[str] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+
+    @property
+    def all_columns(self) -> list[str]:
+        own = Names(self.columns, str(self.file))
+        return self.columns + [key for key, _ in self.file.partitions if own.find(key) is None]
+
+
+def row_count(raw: Raw) -> int:
+    first = next(iter(raw.values()))
+    return len(first) if isinstance(first, pa.Array) else int(first.shape[0])
+
+
+def matrix_column(matrix: Any, position: int) -> pa.Array:
+    return pa.array(dense(matrix[:, [position]]).ravel())
+
+
+def partition_values(file: DataFile, columns: Sequence[str]) -> dict[str, str | None]:
+    if not file.partitions:
+        return {}
+    keys = Names([key for key, _ in file.partitions], str(file))
+    found = {name: keys.find(name) for name in columns if name != MATRIX}
+    return {name: file.partitions[at][1] for name, at in found.items() if at is not None}
+
+
+def with_constants(raw: Raw, constants: dict[str, str | None], rows: int) -> Raw:
+    return raw | {
+        name: pa.repeat(pa.scalar(value, pa.string()), rows) for name, value in constants.items()
+    }

@@ -1,0 +1,231 @@
+"""What a column holds, in a form that adds up over the pieces of a data set."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from relight.data import values
+from relight.data.dates import DAY, as_seconds, is_time, look_like_dates
+from relight.data.limits import MAX_CATEGORIES, MAX_CLASSES
+from relight.data.values import Notation
+
+Locate = Callable[[int], object]
+"""The place of a row. It prints as "sales.csv, line 7", which may take a while to work out."""
+
+
+@dataclass(frozen=True)
+class Example:
+    value: str
+    place: object
+
+    def __str__(self) -> str:
+        return f"{self.value!r} ({self.place})"
+
+
+@dataclass
+class Profile:
+    rows: int = 0
+    present: int = 0
+    numbers: int = 0
+    flags: int = 0
+    """True and false, which count as numbers too."""
+    dates: Counter[str] = field(default_factory=Counter)
+    """Values that are dates, by the order that they were read in."""
+    bad: Any = 0
+    """Missing or infinite numbers; an array, by position, for lists and matrices."""
+    total: Any = 0.0
+    infinite: int = 0
+    stored: int = 0
+    """Values that a sparse matrix keeps."""
+    traits: set[str] = field(default_factory=set)
+    """wide (needs float64), fraction, text, categorical, clock, order matters, sparse, other."""
+    types: set[pa.DataType] = field(default_factory=set)
+    """For ids: the types, other than text, that files give them."""
+    widths: dict[int, object] = field(default_factory=dict)
+    """The lengths of its lists, each with the first place that has it."""
+    labels: Counter[str] | None = field(default_factory=Counter)
+    """Rows by value, from the pieces that were not all numbers; None if there are too many."""
+    labelled_rows: int = 0
+    levels: set[float] | None = field(default_factory=set)
+    """Its distinct numbers, where labels were asked for; None if there are too many."""
+    examples: dict[str, object] = field(default_factory=dict)
+    """The first value, with its place, that is no "number", no "date", or "missing"."""
+
+    def add(self, other: "Profile") -> None:
+        for count in ("rows", "present", "numbers", "flags", "infinite", "stored", "labelled_rows"):
+            setattr(self, count, getattr(self, count) + getattr(other, count))
+        self.dates += other.dates
+        self.traits |= other.traits
+        self.types |= other.types
+        self.widths = other.widths | self.widths
+        self.examples = other.examples | self.examples
+        if len(self.widths) <= 1:
+            self.bad, self.total = self.bad + other.bad, self.total + other.total
+        if self.labels is not None and other.labels is not None:
+            self.labels.update(other.labels)
+        if other.labels is None or len(self.labels or ()) > MAX_CATEGORIES:
+            self.labels = None
+        if self.levels is not None and other.levels is not None:
+            self.levels |= other.levels
+        if other.levels is None or len(self.levels or ()) > MAX_CLASSES:
+            self.levels = None
+
+
+def profile_column(
+    column: Any, name: str, notation: Notation, locate: Locate, *, labels: bool
+) -> Profile:
+    """`labels` asks for the distinct values even if they are all numbers."""
+    if not isinstance(column, pa.Array):
+        return _of_matrix(column, locate)
+    if values.is_list(column.type):
+        return _of_lists(column, locate)
+    profile = Profile(rows=len(column), present=len(column) - column.null_count)
+    if pa.types.is_dictionary(column.type):
+        profile.traits.add("categorical")
+    kind = getattr(column.type, "value_type", column.type) if profile.traits else column.type
+    if values.is_text(kind):
+        numbers = _add_text(profile, column, name, notation, locate)
+    elif values.is_number(kind) or pa.types.is_null(kind) or pa.types.is_duration(kind):
+        numbers = values.as_numbers(column, name, notation)
+        _add_numbers(profile, numbers, locate)
+        profile.present = profile.numbers
+        profile.flags = profile.numbers if pa.types.is_boolean(kind) else 0
+        if profile.numbers and kind != pa.float32() and kind.bit_width > 16:
+            profile.traits.add("wide")
+    elif is_time(kind):
+        numbers = np.empty(0)
+        _add_dates(profile, column, notation, locate)
+    else:
+        profile.traits.add("other")
+        return profile
+    is_words = profile.present > max([profile.numbers, *profile.dates.values()])
+    if labels or is_words or not profile.present or "categorical" in profile.traits:
+        profile.labels, profile.labelled_rows = _count_labels(column), len(column)
+    if labels:
+        levels = pc.unique(pa.array(numbers[np.isfinite(numbers)]))
+        profile.levels = set(levels.to_pylist()) if len(levels) <= MAX_CLASSES else None
+    return profile
+
+
+def _add_numbers(profile: Profile, numbers: values.Numbers, locate: Locate) -> None:
+    finite = np.isfinite(numbers)
+    profile.bad = len(numbers) - int(np.count_nonzero(finite))
+    if profile.bad:
+        profile.infinite = int(np.count_nonzero(np.isinf(numbers)))
+        profile.examples["missing"] = locate(int(finite.argmin()))
+        numbers = numbers[finite]
+    profile.numbers = len(numbers) + profile.infinite
+    profile.total = float(numbers.sum(dtype=np.float64))
+    if (np.floor(numbers) != numbers).any():
+        profile.traits.add("fraction")
+
+
+def _add_text(
+    profile: Profile, column: pa.Array, name: str, notation: Notation, locate: Locate
+) -> values.Numbers:
+    numbers, text = values.parse_numbers(column := values.plain(column), name, notation)
+    if text is column:
+        profile.traits.add("plain")
+    _add_numbers(profile, floats := values.to_floats(numbers), locate)
+    profile.traits.add("text")
+    words = numbers.null_count - text.null_count
+    profile.present = profile.numbers + words
+    if not profile.traits & {"fraction", "plain"} and profile.numbers:
+        profile.flags = pc.sum(pc.ends_with(text, "e", ignore_case=True), min_count=0).as_py()
+    if profile.numbers > profile.flags:
+        profile.traits.add("wide")
+    if words:
+        profile.examples["number"] = _example(text, np.asarray(numbers.is_null()), locate)
+        if look_like_dates(text):
+            _add_dates(profile, text, notation, locate)
+    if profile.present and not profile.dates:
+        profile.examples["date"] = _example(text, np.ones(len(text), bool), locate)
+    return floats
+
+
+def _add_dates(profile: Profile, column: pa.Array, notation: Notation, locate: Locate) -> None:
+    dmy, mdy = as_seconds(column, "dmy", notation), as_seconds(column, "mdy", notation)
+    profile.dates = Counter(dmy=int(np.isfinite(dmy).sum()), mdy=int(np.isfinite(mdy).sum()))
+    best = dmy if profile.dates["dmy"] >= profile.dates["mdy"] else mdy
+    profile.bad, profile.total = int(np.isnan(best).sum()), float(np.nansum(best)) / DAY
+    profile.traits.add("wide")
+    if not np.array_equal(dmy, mdy, equal_nan=True):
+        profile.traits.add("order matters")
+    if (best % DAY > 0).any():
+        profile.traits.add("clock")
+    if max(profile.dates.values()) < profile.present:
+        profile.examples["date"] = _example(column, np.isnan(best), locate)
+
+
+def _example(text: pa.Array, suspect: Any, locate: Locate) -> Example:
+    row = int((suspect & np.asarray(text.is_valid())).argmax())
+    return Example(str(text[row])[:60], locate(row))
+
+
+def _count_labels(column: pa.Array) -> Counter[str] | None:
+    if len(pc.unique(values.plain(column[: 2 * MAX_CATEGORIES]))) > MAX_CATEGORIES:
+        return None
+    labels, index = values.distinct(column)
+    counts = np.bincount(index, minlength=len(labels))[:-1]
+    if np.count_nonzero(counts) > MAX_CATEGORIES:
+        return None
+    found: Counter[str] = Counter()
+    for label, count in zip(labels.to_pylist(), counts.tolist(), strict=False):
+        if label and count:
+            found[label] += count
+    return found
+
+
+def _of_lists(column: pa.Array, locate: Locate) -> Profile:
+    lengths, firsts = np.unique(values.list_lengths(column), return_index=True)
+    widths = {int(n): locate(int(at)) for n, at in zip(lengths, firsts, strict=True) if n}
+    profile = Profile(rows=len(column), bad=len(column))
+    if len(widths) == 1:
+        profile = _of_matrix(values.as_matrix(column, *widths), locate)
+        if column.type.value_type.bit_width <= 16:
+            profile.traits.discard("wide")
+    profile.widths = dict(list(widths.items())[:2])
+    return profile
+
+
+def _of_matrix(matrix: Any, locate: Locate) -> Profile:
+    rows, width = matrix.shape
+    profile = Profile(rows=rows, present=rows, widths={width: locate(0)})
+    if not np.can_cast(matrix.dtype, np.float32):
+        profile.traits.add("wide")
+    if isinstance(matrix, np.ndarray):
+        finite = np.isfinite(matrix)
+        profile.bad = rows - finite.sum(axis=0)
+        profile.total = matrix.sum(axis=0, dtype=np.float64, where=finite)
+        bad_rows = np.flatnonzero(~finite.all(axis=1))
+    else:
+        finite = np.isfinite(matrix.data)
+        profile.traits.add("sparse")
+        profile.stored = matrix.nnz
+        profile.bad = np.bincount(matrix.indices[~finite], minlength=width)
+        profile.total = np.bincount(matrix.indices[finite], matrix.data[finite], minlength=width)
+        bad_rows = np.searchsorted(matrix.indptr, np.flatnonzero(~finite)[:1], "right") - 1
+    if len(bad_rows):
+        profile.examples["missing"] = locate(int(bad_rows[0]))
+    return profile
+
+
+def profile_ids(column: pa.Array) -> Profile:
+    """Its traits name the types that would lose something of these ids."""
+    column = values.plain(column)
+    profile = Profile(rows=len(column), present=len(column) - column.null_count)
+    if not values.is_text(column.type):
+        profile.types = {column.type} if profile.present else set()
+        return profile
+    text = values.as_text(column)
+    for kind in ("int64", "uint64"):
+        numbers = values.cast_or_none(text, pa.type_for_alias(kind))
+        if numbers is None or not numbers.cast(pa.string()).equals(text):
+            profile.traits.add(f"not {kind}")
+    profile.traits.add("text")
+    return profile

@@ -1,0 +1,84 @@
+"""Opening a job's data, or new data for a stored model. Neither needs a cluster."""
+
+from functools import partial
+
+from relight.core.data_spec import BlobsData, FilesData
+from relight.core.errors import InputError
+from relight.core.job import Job
+from relight.core.model_spec import XGBoostSpec
+from relight.data.base import Feature, Schema, Source, Target
+from relight.data.blobs import Blobs
+from relight.data.enough import check_dataset, check_features, check_rows, rows_needed
+from relight.data.limits import MAX_CENTRE_VALUES, MAX_CLASSES, MAX_FEATURES, check_limit
+from relight.data.names import made_up
+
+
+def open_source(job: Job) -> Source:
+    """Raises InputError for every mistake that can be found cheaply."""
+    if isinstance(job.data, BlobsData):
+        return _training_blobs(job, job.data)
+    from relight.data.file_source import FileSource
+    from relight.data.understanding import NewSchema
+
+    if isinstance(job.model, XGBoostSpec) and not job.data.target:
+        raise InputError("data.target: XGBoost needs the name of the column to predict.")
+    source = FileSource(
+        job.data, partial(NewSchema, job.data, job.model), partial(check_dataset, job)
+    )
+    if not source.scanned:
+        check_features(job.model, len(source.schema.features))
+        check_rows(job.model, source.count_up_to(rows_needed(job.model)[0]))
+    return source
+
+
+def open_for_model(data: FilesData | BlobsData, schema: Schema) -> Source:
+    """The data as the model's own training data was read. Target and id are read if present."""
+    if isinstance(data, BlobsData):
+        return _blobs_for_model(data, schema)
+    from relight.data.file_source import FileSource
+    from relight.data.stored_schema import StoredSchema
+
+    return FileSource(data, partial(StoredSchema, data, schema))
+
+
+def _check_blobs(spec: BlobsData) -> None:
+    check_limit(spec.n_features, MAX_FEATURES, "features", "data.n_features: the job")
+    values = spec.centers * spec.n_features
+    check_limit(values, MAX_CENTRE_VALUES, "values in its centres", "data.centers: the job")
+
+
+def _training_blobs(job: Job, spec: BlobsData) -> Source:
+    _check_blobs(spec)
+    task = job.model.task if isinstance(job.model, XGBoostSpec) else None
+    if isinstance(job.model, XGBoostSpec) and task != "regression":
+        check_limit(spec.centers, MAX_CLASSES, "classes", "data.centers: the job")
+        if spec.centers == 1:
+            raise InputError("data.centers = 1 gives only one class to learn.")
+    schema = Schema(
+        features=[Feature(name=name) for name in made_up(spec.n_features)],
+        target=Target(
+            name="label", classes=None if task == "regression" else list(range(spec.centers))
+        ),
+        unnamed_columns=spec.n_features,
+        missing="keep" if isinstance(job.model, XGBoostSpec) else "error",
+    )
+    blobs = Blobs(spec, schema)
+    check_dataset(job, blobs)
+    return blobs
+
+
+def _blobs_for_model(spec: BlobsData, schema: Schema) -> Source:
+    _check_blobs(spec)
+    if schema.sparse or any(feature.categories is not None for feature in schema.features):
+        raise InputError("Blobs are dense numbers, but the model takes sparse or text columns.")
+    if spec.n_features != len(schema.features):
+        raise InputError(
+            f"data.n_features is {spec.n_features:,}, but the model takes {len(schema.features):,}."
+        )
+    target = schema.target
+    labelled = (
+        target is not None
+        and target.name == "label"
+        and target.classes in (None, list(range(spec.centers)))
+    )
+    return Blobs(spec, schema.model_copy(update={"id": None}), labelled=labelled)

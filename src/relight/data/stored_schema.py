@@ -1,0 +1,88 @@
+"""Checking new data against the schema that a model was trained with."""
+
+from relight.core.data_spec import FilesData
+from relight.core.errors import InputError
+from relight.data.base import Feature, Schema
+from relight.data.kinds import check_values, date_order, labels_of, list_width
+from relight.data.names import listed
+from relight.data.pieces import Ask, Findings, Layout
+from relight.data.profile import Profile
+from relight.data.roles import bind
+from relight.data.understanding import Understanding, describe, missing_notices
+from relight.data.values import Notation
+
+
+class StoredSchema:
+    def __init__(self, spec: FilesData, schema: Schema, layout: Layout) -> None:
+        self.spec, self.layout = spec, layout
+        self.schema = schema = _overridden(schema, spec)
+        self.binding = binding = bind(schema, layout, str(layout.file), spec.id)
+        self.notation = Notation(tuple(schema.missing_values), schema.default_missing)
+        columns = tuple(
+            dict.fromkeys([*(name for name, _ in binding.origins), *filter(None, [binding.target])])
+        )
+        pairs = zip(schema.features, binding.origins, strict=True)
+        labelled = {name for feature, (name, _) in pairs if feature.categories is not None}
+        labelled.update(filter(None, [binding.target]))
+        self.ask = Ask(columns, self.notation, frozenset(labelled), binding.id, thorough=False)
+
+    def unlabelled(self, findings: Findings) -> set[str]:
+        return set()
+
+    def understand(self, findings: Findings, *, whole: bool) -> Understanding:
+        binding, profiles = self.binding, findings.profiles
+        features, notices = [], []
+        for feature, (name, part) in zip(self.schema.features, binding.origins, strict=True):
+            profile = profiles[name]
+            if feature.categories is not None:
+                notices += self._unseen(name, profile, feature.categories)
+            elif isinstance(part, str):
+                feature = self._dated(feature, name, profile, whole)
+            elif part is None and whole:
+                check_values(name, profile, "number", "")
+            features.append(feature)
+        for name, width in binding.width.items():
+            profile = profiles[name]
+            if (found := list_width(name, profile) or min(1, profile.present)) not in (0, width):
+                raise InputError(
+                    f"Column {name!r} has {found:,} numbers a row, but the model takes {width:,}."
+                )
+        schema = self.schema.model_copy(update={"features": features, "id": binding.id})
+        notices += missing_notices(schema, binding, profiles, whole=whole)
+        return Understanding(
+            schema, binding, notices, describe(self.layout, schema, binding, profiles, {})
+        )
+
+    def _unseen(self, name: str, profile: Profile, categories: list[str]) -> list[str]:
+        if profile.widths or "other" in profile.traits:
+            raise InputError(f"Column {name!r} should hold labels, but has another type.")
+        unseen = sorted(set(labels_of(profile, self.notation) or ()) - set(categories))
+        return [f"New values of {name!r} count as missing: {listed(unseen)}."] if unseen else []
+
+    def _dated(self, feature: Feature, name: str, profile: Profile, whole: bool) -> Feature:
+        order = date_order(profile, self.spec.date_order or feature.date_order)
+        if whole:
+            check_values(name, profile, "date", "")
+            if order is None:
+                raise InputError(
+                    f"Column {name!r} may have the day or the month first. "
+                    'Set data.date_order to "dmy" or "mdy".'
+                )
+        return feature.model_copy(update={"date_order": order})
+
+
+def _overridden(schema: Schema, spec: FilesData) -> Schema:
+    """The model's handling of missing values, unless the new data's own settings differ."""
+    update: dict[str, object] = {
+        "missing_values": list(dict.fromkeys(schema.missing_values + spec.missing_values)),
+        "default_missing": schema.default_missing and spec.default_missing,
+    }
+    if schema.missing != "keep" and spec.missing != "error":
+        update["missing"] = spec.missing
+    if update.get("missing") == "fill" and schema.missing != "fill":
+        if spec.fill_value is None:
+            raise InputError("The model stores no values to fill with. Set data.fill_value.")
+        update["features"] = [
+            f.model_copy(update={"fill": spec.fill_value}) for f in schema.features
+        ]
+    return schema.model_copy(update=update)

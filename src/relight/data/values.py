@@ -1,0 +1,190 @@
+"""Reading a column of any type as text or as numbers."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+Numbers = NDArray[np.floating[Any]]
+
+MISSING = (
+    *("NA", "N/A", "n/a", "N.A.", "n.a.", "NaN", "nan", "NAN", "-nan", "-NaN", "NaT", "<NA>"),
+    *("NULL", "null", "Null", "(null)", "None", "\\N", "#N/A", "#NA", "#NULL!"),
+)
+PLACEHOLDERS = ("?", "-", "--", ".", "\u2013", "\u2014")
+MISSING_NUMBERS = (
+    "na",
+    "Na",
+    "N/a",
+    "none",
+    "NONE",
+    "nil",
+    "missing",
+    "#DIV/0!",
+    "#NUM!",
+    "#VALUE!",
+)
+"""Missing in a column of numbers, but possible labels in a column of text."""
+
+COMMON_TYPES = {
+    pa.float16(): pa.float32(),
+    pa.null(): pa.float32(),
+    pa.string_view(): pa.large_string(),
+}
+GAPS = " '\u2019\u00a0\u202f\u2009"
+CURRENCY = "$\u20ac\u00a3\u00a5\u20b9"
+
+
+@dataclass(frozen=True)
+class Notation:
+    """How values are spelled."""
+
+    missing_values: tuple[str, ...] = ()
+    default_missing: bool = True
+    comma_columns: frozenset[str] = frozenset()
+    """The columns with decimal commas."""
+
+    def missing_labels(self) -> tuple[str, ...]:
+        return ("", *self.missing_values, *(MISSING if self.default_missing else ()))
+
+    def missing_numbers(self) -> tuple[str, ...]:
+        more = PLACEHOLDERS + MISSING_NUMBERS if self.default_missing else ()
+        return self.missing_labels() + more
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return kind in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def is_number(kind: pa.DataType) -> bool:
+    tests = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal)
+    return any(test(kind) for test in tests)
+
+
+def is_list(kind: pa.DataType) -> bool:
+    tests = (pa.types.is_list, pa.types.is_large_list, pa.types.is_fixed_size_list)
+    return any(test(kind) for test in tests) and is_number(kind.value_type)
+
+
+def plain(column: pa.Array) -> pa.Array:
+    """The column in a type that Arrow's functions all take."""
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    return column.cast(COMMON_TYPES[column.type]) if column.type in COMMON_TYPES else column
+
+
+def as_text(column: pa.Array) -> pa.Array:
+    """Trimmed strings. Whole numbers read the same from integer and float columns."""
+    column = plain(column)
+    if pa.types.is_floating(column.type):
+        column = pc.if_else(pc.is_nan(column := column.cast(pa.float64())), None, column)
+        if pc.all(
+            pc.and_(pc.equal(pc.floor(column), column), pc.less(pc.abs(column), 2.0**63))
+        ).as_py():
+            column = column.cast(pa.int64())
+    return pc.utf8_trim_whitespace(column.cast(pa.string()))
+
+
+def distinct(column: pa.Array) -> tuple[pa.Array, NDArray[np.int32]]:
+    """A column's values as text, and each row's index into them. Null is the last of them."""
+    if not pa.types.is_dictionary(column.type):
+        column = plain(column).dictionary_encode()
+    # One missing value makes pandas write the label 1 as 1.0.
+    labels = pc.replace_substring_regex(as_text(column.dictionary), r"^(-?\d+)\.0$", r"\1")
+    labels = pa.concat_arrays([labels, pa.nulls(1, pa.string())])
+    return labels, column.indices.cast(pa.int32()).fill_null(len(labels) - 1).to_numpy()
+
+
+def without(text: pa.Array, spellings: tuple[str, ...]) -> pa.Array:
+    return pc.if_else(pc.is_in(text, pa.array(spellings, pa.string())), None, text)
+
+
+def cast_or_none(text: pa.Array, kind: pa.DataType) -> pa.Array | None:
+    try:
+        text[:32].cast(kind)  # A cast that fails on every value is slow to say so.
+        return text.cast(kind)
+    except pa.ArrowInvalid:
+        return None
+
+
+def number_pattern(decimal: str) -> str:
+    group = "," if decimal == "." else "."
+    indian = r"|[1-9]\d?(,\d\d)+,\d{3}" if decimal == "." else ""
+    whole = rf"(\d+|[1-9]\d{{0,2}}([{group}{GAPS}]\d{{3}})+{indian})"
+    return rf"(?i)^[+-]?(({whole}([{decimal}]\d*)?|[{decimal}]\d+)(e[+-]?\d+)?|inf|infinity)$"
+
+
+def undecorated(text: pa.Array) -> pa.Array:
+    """Without the currency signs, percent signs and minus styles of spreadsheets."""
+    text = pc.replace_substring(text, "\u2212", "-")
+    text = pc.replace_substring_regex(text, r"^\((.+)\)$", r"-\1")
+    sign = f"[{GAPS}]?[{CURRENCY}][{GAPS}]?"
+    return pc.replace_substring_regex(text, f"^(-?){sign}|{sign}$|[{GAPS}]?%$", r"\1")
+
+
+def parse_numbers(text: pa.Array, name: str, notation: Notation) -> tuple[pa.Array, pa.Array]:
+    """Numbers, null where there is none; and the same text, null where it spells missing."""
+    comma = name in notation.comma_columns
+    if not comma and not notation.missing_values:
+        if (numbers := cast_or_none(text, pa.float64())) is not None:
+            return numbers, text
+    text = without(as_text(text), notation.missing_numbers())
+    if not comma or not pc.any(pc.match_substring(text, ".")).as_py():
+        pointed = pc.replace_substring(text, ",", ".") if comma else text
+        if (numbers := cast_or_none(pointed, pa.float64())) is not None:
+            return numbers, text
+    coded = text.dictionary_encode()
+    return _parse_formatted(coded.dictionary, "," if comma else ".").take(coded.indices), text
+
+
+def _parse_formatted(text: pa.Array, decimal: str) -> pa.Array:
+    bare = pc.replace_substring_regex(undecorated(text), "(?i)^true$", "1")
+    bare = pc.replace_substring_regex(bare, "(?i)^false$", "0")
+    bare = pc.if_else(pc.match_substring_regex(bare, number_pattern(decimal)), bare, None)
+    bare = pc.replace_substring_regex(bare, f"^[+]|[{',' if decimal == '.' else '.'}{GAPS}]", "")
+    numbers = pc.replace_substring(bare, ",", ".").cast(pa.float64())
+    return pc.if_else(pc.ends_with(text, "%"), pc.divide(numbers, 100.0), numbers)
+
+
+def as_numbers(column: pa.Array, name: str, notation: Notation) -> Numbers:
+    """Floats, NaN where a value is missing or is no number."""
+    column = plain(column)
+    if pa.types.is_decimal(column.type):  # Through text, as the direct cast rounds twice.
+        column = column.cast(pa.string()).cast(pa.float64())
+    if pa.types.is_duration(column.type):
+        return to_floats(column.cast(pa.duration("us"), safe=False).cast(pa.int64())) / 1e6
+    if is_text(column.type):
+        return to_floats(parse_numbers(column, name, notation)[0])
+    numbers = to_floats(column)
+    if notation.missing_values:
+        codes = _parse_formatted(pa.array(notation.missing_values), ".").drop_null().to_numpy()
+        numbers = np.where(np.isin(numbers, codes.astype(numbers.dtype)), np.nan, numbers)
+    return numbers
+
+
+def to_floats(column: pa.Array) -> Numbers:
+    if (column := plain(column)).type not in (pa.float32(), pa.float64()):
+        column = column.cast(pa.float64(), safe=False)
+    numbers: Numbers = column.to_numpy(zero_copy_only=False)
+    return numbers
+
+
+def list_lengths(column: pa.Array) -> NDArray[np.int64]:
+    """0 for a missing list."""
+    return np.asarray(pc.list_value_length(column).fill_null(0), np.int64)
+
+
+def as_matrix(column: pa.Array, width: int) -> Numbers:
+    """Lists of `width` numbers as rows. A missing or empty list is a row of NaN."""
+    present = list_lengths(column) > 0
+    if not present.any():
+        return np.full((len(column), width), np.nan, np.float32)
+    rows = to_floats(column.flatten()).reshape(-1, width)
+    if present.all():
+        return rows
+    matrix = np.full((len(column), width), np.nan, rows.dtype)
+    matrix[present] = rows
+    return matrix
