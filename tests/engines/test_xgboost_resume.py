@@ -1,0 +1,63 @@
+import pytest
+from distributed import Client, MultiLock
+
+from relight.core.model_spec import XGBoostSpec
+from relight.engines.base import CheckpointPace, FitRequest
+from relight.engines.xgboost_engine import XGBoostEngine
+from relight.store.folder import Folder
+from support.boosting import boost, mixed_table
+from support.clusters import compute_on
+
+
+@pytest.mark.parametrize(
+    ("task", "external", "params"),
+    [
+        ("regression", False, {}),
+        ("multiclass", False, {"colsample_bytree": 0.7, "colsample_bynode": 0.7}),
+        ("binary", True, {}),
+    ],
+)
+def test_a_resumed_fit_equals_an_unbroken_one(cpu_client, tmp_path, task, external, params):
+    data = mixed_table(task)
+    job = {"rounds": 100, "early_stopping_rounds": 4, "params": params}
+    job["on"] = {"external_memory": external}
+    whole = boost(cpu_client, data, tmp_path / "whole", every=1, **job)
+    rounds = len(whole.model.state.meta["history"])
+    assert rounds < 100
+    assert [step.number for step in whole.steps if step.checkpoint] == [*range(1, rounds + 1)]
+    # Early on, after the best round, and with nothing left to do.
+    for done in (2, rounds - 2, rounds):
+        checkpoint = whole.checkpoints[done - 1]
+        resumed = boost(cpu_client, data, tmp_path / str(done), resume=checkpoint, **job)
+        assert resumed.steps[0].number == done
+        assert resumed.model.state == whole.model.state
+
+
+def test_a_fit_resumes_on_another_plan(cpu_client, tmp_path):
+    data = mixed_table()
+    whole = boost(cpu_client, data, tmp_path / "a", every=5)
+    on = {"n_workers": 1, "external_memory": True, "memory_scale": 0.25}
+    resumed = boost(cpu_client, data, tmp_path / "b", on=on, resume=whole.checkpoints[0])
+    assert resumed.model.booster.get_dump()[:5] == whole.model.booster.get_dump()[:5]
+    assert resumed.model.booster.num_boosted_rounds() == 10
+    assert resumed.metrics()["r2"] == pytest.approx(whole.metrics()["r2"], abs=0.02)
+
+
+@pytest.mark.parametrize("leaving", ["the generator is closed", "the driver is gone"])
+def test_an_abandoned_fit_frees_the_workers(cpu_client, tmp_path, leaving):
+    data = mixed_table()
+    endless = XGBoostSpec(rounds=10**9)
+    request = FitRequest(endless, data, 0.2, None, CheckpointPace(1, 60), Folder(tmp_path))
+    with Client(cpu_client.scheduler.address, set_as_default=False) as driver:
+        fitting = XGBoostEngine(compute_on(driver, "xgboost")).fit(request)
+        assert any(step.checkpoint for step in fitting)
+        if leaving == "the generator is closed":
+            fitting.close()
+        else:
+            driver.close()
+        assert boost(cpu_client, data, tmp_path).metrics()["r2"] > 0.7
+
+
+def test_a_stale_lock_on_the_workers_does_not_block_a_fit(cpu_client, tmp_path):
+    with MultiLock(list(cpu_client.nthreads()), cpu_client):
+        assert boost(cpu_client, mixed_table(), tmp_path).metrics()["r2"] > 0.7

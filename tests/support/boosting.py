@@ -1,0 +1,37 @@
+"""Tables for XGBoost to learn, with a categorical column and missing values."""
+
+import numpy as np
+
+from relight.core.model_spec import XGBoostSpec
+from relight.data.base import Feature
+from support.clusters import compute_on
+from support.engines import ArrayDataset, fit
+
+CLASSES = {"regression": None, "binary": [False, True], "multiclass": ["low", "mid", "high"]}
+
+
+def mixed_table(task="regression", rows=2000):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(rows, 5)).astype(np.float32)
+    x[:, 2] = random.integers(0, 12, rows)
+    signal = x[:, 0] + 2 * (x[:, 2] % 2) + 0.5 * random.normal(size=rows)
+    x[random.random(x.shape) < 0.03] = np.nan
+    cuts = {"binary": [1.0], "multiclass": [0.0, 2.0]}.get(task)
+    target = signal if cuts is None else np.digitize(signal, cuts).astype(float)
+    dataset = ArrayDataset(x, target=target, classes=CLASSES[task])
+    dataset.schema.features[0] = Feature(name="size[cm] <x>")
+    dataset.schema.features[2] = Feature(name="shop", categories=list("abcdefghijkl"))
+    return dataset
+
+
+def boost(client, dataset, folder, *, on=None, resume=None, every=None, held_out=0.2, **spec):
+    """`on` holds the arguments of `compute_on`."""
+    return fit(
+        compute_on(client, "xgboost", **(on or {})),
+        XGBoostSpec(**{"rounds": 10, **spec}),
+        dataset,
+        folder,
+        test_fraction=held_out,
+        resume=resume,
+        every=every,
+    )
