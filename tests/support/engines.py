@@ -105,15 +105,50 @@ def _apply(apply, block, device):
     return apply(block.read(device))
 
 
+def run_chunk(compute, predictor, block, number=0):
+    if not predictor.on_worker:
+        return predictor.apply(block.read())
+    worker = compute.workers[number % len(compute.workers)]
+    task = (_apply, predictor.apply, block, compute.plan.device)
+    return compute.client.submit(*task, workers=[worker], pure=False).result()
+
+
 def predict(engine, model, dataset, own_rows=False, chunk_rows=None):
-    predictor, compute = engine.predictor(model, dataset, own_rows=own_rows), engine.compute
-    size, tables = chunk_rows or predictor.chunk_rows, []
-    for number, start in enumerate(range(0, dataset.rows, size)):
-        block = dataset.block(start, min(start + size, dataset.rows))
-        if predictor.on_worker:
-            worker = compute.workers[number % len(compute.workers)]
-            task = (_apply, predictor.apply, block, compute.plan.device)
-            tables.append(compute.client.submit(*task, workers=[worker], pure=False).result())
-        else:
-            tables.append(predictor.apply(block.read()))
-    return pa.concat_tables(tables)
+    predictor = engine.predictor(model, dataset, own_rows=own_rows)
+    spans = arrays.spans(dataset.rows, chunk_rows or predictor.chunk_rows)
+    return pa.concat_tables(
+        run_chunk(engine.compute, predictor, dataset.block(span.start, span.stop), number)
+        for number, span in enumerate(spans)
+    )
+
+
+def clustered(rows, columns, *, centers=4, dtype="float32", shift=0, seed=0):
+    """Well separated clusters, and each row's."""
+    rng = np.random.default_rng(seed)
+    labels = rng.integers(centers, size=rows)
+    x = rng.normal(0, 10, (centers, columns))[labels] + rng.normal(size=(rows, columns))
+    return (x + shift).astype(dtype), labels
+
+
+def exact_neighbors(queries, x, k, metric="euclidean"):
+    """By (distance, position), in float64."""
+    from scipy.spatial.distance import cdist
+
+    distances = np.nan_to_num(cdist(arrays.dense(queries), arrays.dense(x), metric), nan=1.0)
+    indices = np.argsort(distances, axis=1, kind="stable")[:, :k]
+    return indices, np.take_along_axis(distances, indices, axis=1)
+
+
+def lists(table, name):
+    return np.array(table[name].to_pylist())
+
+
+def matrix(table):
+    return np.column_stack([column.to_numpy() for column in table.columns])
+
+
+def assert_identical(first, second):
+    assert first.state.meta == second.state.meta
+    assert first.state.arrays.keys() == second.state.arrays.keys()
+    for name, array in first.state.arrays.items():
+        assert np.array_equal(array, second.state.arrays[name]), name

@@ -1,7 +1,7 @@
 """What the engines for KMeans, PCA and neighbours have in common."""
 
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from functools import partial
 from typing import Any, TypeVar
 
@@ -25,6 +25,8 @@ class BlockwiseEngine(Engine):
     def __init__(self, compute: Compute) -> None:
         super().__init__(compute)
         self.device: Device = compute.plan.device
+        self.reserved = 0
+        """Bytes of each worker's resident share that hold something other than blocks."""
         self._resident: tuple[Dataset, View, Shards[Any]] | None = None
 
     @staticmethod
@@ -34,7 +36,8 @@ class BlockwiseEngine(Engine):
 
     def runs(self, dataset: Dataset) -> list[list[Block]]:
         """Each worker's blocks."""
-        blocks = budget.blocks_of(self.compute, dataset)
+        blocks = dataset.blocks(budget.block_rows(self.compute, dataset))
+        blocks = [block for block in blocks if block.stop > block.start]
         sizes = [block.stop - block.start for block in blocks]
         return contiguous_runs(blocks, sizes, len(self.compute.workers))
 
@@ -42,16 +45,16 @@ class BlockwiseEngine(Engine):
         """The data set on the workers. Without `keep`, blocks read for it are not retained."""
         if self._resident and self._resident[0] is dataset and self._resident[1] == view:
             return self._resident[2]
-        loaders: list[list[Callable[[], Rows]]] = [
-            [partial(self.read, block, view, self.device) for block in run]
-            for run in self.runs(dataset)
-        ]
         if not keep:
-            return Shards(self.compute, loaders, 0)
+            return self.place(self.runs(dataset), view)
         self._resident = None
-        shards = Shards(self.compute, loaders, budget.resident_bytes(self.compute))
-        self._resident = dataset, view, shards
-        return shards
+        room = budget.resident_bytes(self.compute) - self.reserved
+        self._resident = dataset, view, self.place(self.runs(dataset), view, room)
+        return self._resident[2]
+
+    def place(self, runs: list[list[Block]], view: View, room: int = 0) -> Shards[Any]:
+        loaders = [[partial(self.read, block, view, self.device) for block in run] for run in runs]
+        return Shards(self.compute, loaders, room)
 
     def stats(self, dataset: Dataset, view: View, *, keep: bool = True) -> ColumnStats:
         return self.shards(dataset, view, keep=keep).fold(Rows.stats, ColumnStats.merge)

@@ -1,6 +1,6 @@
 """How much of a worker's memory goes to blocks, chunks and resident data."""
 
-from relight.data.base import Block, Dataset
+from relight.data.base import Dataset
 from relight.engines.base import MAX_CHUNK_ROWS, Compute
 
 MIB = 2**20
@@ -11,6 +11,8 @@ _LARGEST_CHUNK = {"cpu": 256 * MIB, "gpu": 1024 * MIB}
 _RESIDENT_SHARE = {"cpu": 0.5, "gpu": 0.6}
 # Multiply-adds that take a core, or a GPU, some seconds.
 _CHUNK_WORK = {"cpu": 2e11, "gpu": 4e14}
+# With fewer rows, a chunk's time goes to moving what they are compared with.
+_EFFICIENT_ROWS = {"cpu": 1024, "gpu": 32768}
 
 
 def device_bytes(compute: Compute) -> int:
@@ -36,16 +38,12 @@ def block_rows(compute: Compute, dataset: Dataset) -> int:
     return max(1, -(-dataset.rows // count))
 
 
-def blocks_of(compute: Compute, dataset: Dataset) -> list[Block]:
-    return dataset.blocks(block_rows(compute, dataset))
-
-
 def chunk_rows(compute: Compute, row_bytes: float, row_work: float) -> int:
     """Rows to predict at once, given a row's bytes in and out, and its multiply-adds."""
     device = compute.plan.device
     by_memory = _portion(compute, 8, _LARGEST_CHUNK[device]) / (row_bytes + _ROW_OVERHEAD)
     by_time = _CHUNK_WORK[device] * (compute.threads if device == "cpu" else 1) / row_work
-    return max(1, int(min(by_memory, by_time, MAX_CHUNK_ROWS)))
+    return max(1, int(min(by_memory, max(by_time, _EFFICIENT_ROWS[device]), MAX_CHUNK_ROWS)))
 
 
 def _portion(compute: Compute, parts: int, largest: int) -> int:

@@ -27,8 +27,8 @@ class Points(Rows):
 
 def read_points(block: Block, view: View, device: Device) -> Points:
     rows = read_rows(block, view, device, target=True)
-    features = arrays.to_device(rows.features, device)
-    return Points(rows.start, features, rows.kept, rows.target, KMeansRows(features, device))
+    kernel = KMeansRows(rows.features, device)
+    return Points(rows.start, rows.features, rows.kept, rows.target, kernel)
 
 
 def lloyd(points: Points, centers: Floats) -> LloydSums:

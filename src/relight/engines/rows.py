@@ -45,6 +45,10 @@ class Rows:
         return int(self.features.shape[0])
 
     @property
+    def stop(self) -> int:
+        return self.start + (len(self) if self.kept is None else len(self.kept))
+
+    @property
     def nbytes(self) -> int:
         extras = (self.kept, self.target)
         return arrays.nbytes(self.features) + sum(x.nbytes for x in extras if x is not None)
@@ -87,7 +91,6 @@ def rows_of(batch: Batch, view: View, device: Device, *, target: bool = False) -
     if codes is not None:
         codes = arrays.to_device(codes, device)
         codes = arrays.module_for(device).where(codes == codes, codes, -1).astype(np.int32)
-    # Sparse rows stay on the host until a kernel takes them.
     if not arrays.is_sparse(features):
         features = arrays.to_device(features, device)
-    return Rows(batch.start, view.scaling.apply(features), kept, codes)
+    return Rows(batch.start, arrays.to_device(view.scaling.apply(features), device), kept, codes)

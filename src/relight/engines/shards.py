@@ -62,6 +62,7 @@ class Shards(Generic[P]):
     ) -> None:
         """`runs` holds each worker's loaders. A worker with none gets no shard."""
         self.compute = compute
+        self.lengths = {w: len(run) for w, run in zip(compute.workers, runs, strict=True) if run}
         self.futures: dict[str, Future] = {
             worker: submit(compute, worker, "shard", partial(Shard, run, budget))
             for worker, run in zip(compute.workers, runs, strict=True)
@@ -99,6 +100,19 @@ def submit(
 ) -> Future:
     key = f"{name}-{uuid.uuid4().hex}"
     future: Future = compute.client.submit(function, *args, key=key, workers=[worker])
+    return future
+
+
+def send(compute: Compute, worker: str, value: Any) -> Future:
+    """Put a value that is too big for a task's description on a worker."""
+    future: Future = compute.client.scatter([value], workers=[worker], hash=False)[0]
+    return future
+
+
+def finished(future: Future) -> Future:
+    """Wait for a task, and leave its result on the worker."""
+    if future.exception() is not None:
+        future.result()
     return future
 
 

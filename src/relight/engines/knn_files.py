@@ -1,0 +1,135 @@
+"""The rows that a neighbour model searches, as .npz files in its folder."""
+
+import zipfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from relight.core.plan import Device
+from relight.engines.rows import Rows
+from relight.kernels import arrays
+from relight.kernels.arrays import Array
+from relight.store.bundle import DamagedBundleError
+from relight.store.folder import Folder
+
+SUBFOLDER = "reference"
+# Small enough for any worker to load, whatever wrote it.
+FILE_BYTES = 32 * 2**20
+_CSR_PARTS = ("data", "indices", "indptr")
+
+
+class ReferenceFile(NamedTuple):
+    """The usable rows from `start` to `stop`. Where there are none, no file exists."""
+
+    start: int
+    stop: int
+    rows: int
+    size: int
+    checksums: list[int]
+    """The CRC-32 of each array, which the zip format checks as it reads."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.start:012d}-{self.stop:012d}.npz"
+
+
+@dataclass
+class IndexRows:
+    features: Array
+    positions: NDArray[np.int64]
+
+    @property
+    def nbytes(self) -> int:
+        return arrays.nbytes(self.features)
+
+
+def write_files(folder: Folder, threads: int, rows: Rows) -> list[ReferenceFile]:
+    if not len(rows):
+        return [ReferenceFile(rows.start, rows.stop, 0, 0, [])]
+    x, positions = arrays.to_host(rows.features), rows.positions()
+    count = -(-(arrays.nbytes(x) + positions.nbytes) // FILE_BYTES)
+
+    def write(span: slice) -> ReferenceFile:
+        start = int(positions[span.start]) if span.start else rows.start
+        stop = int(positions[span.stop]) if span.stop < len(rows) else rows.stop
+        file = ReferenceFile(start, stop, span.stop - span.start, 0, [])
+        with folder.create(file.name) as stream:
+            with zipfile.ZipFile(stream, "w") as archive:
+                for name, array in _members(x[span], positions[span]).items():
+                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                        np.lib.format.write_array(member, array, allow_pickle=False)
+            return file._replace(size=stream.tell(), checksums=_checksums(archive))
+
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(write, arrays.spans(len(rows), -(-len(rows) // count))))
+
+
+def read_files(
+    folder: Folder, files: Sequence[ReferenceFile], width: int, device: Device, threads: int
+) -> IndexRows:
+    """The files' rows as one matrix on `device`."""
+    with ThreadPoolExecutor(threads) as pool:
+        pieces = list(pool.map(lambda file: _read(folder, file, width), files))
+    positions = np.concatenate([piece.positions for piece in pieces])
+    return IndexRows(stack([piece.features for piece in pieces], device), positions)
+
+
+def stack(pieces: Sequence[Array], device: Device) -> Array:
+    """Matrices on the host, one below the other on `device`."""
+    if len(pieces) == 1:
+        return arrays.to_device(pieces[0], device)
+    if arrays.is_sparse(pieces[0]):
+        from scipy.sparse import vstack
+
+        return arrays.to_device(vstack(pieces, format="csr"), device)
+    return arrays.module_for(device).concatenate([arrays.to_device(x, device) for x in pieces])
+
+
+def intact(folder: Folder, files: Sequence[ReferenceFile]) -> list[ReferenceFile]:
+    """The files that are there with the right size. Their content is checked when it is read."""
+    listing = folder.fs.ls(folder.root, detail=True) if folder.exists() else []
+    sizes = {entry["name"].rpartition("/")[2]: entry["size"] for entry in listing}
+    return [file for file in files if not file.rows or sizes.get(file.name) == file.size]
+
+
+def damaged(folder: Folder, file: ReferenceFile, problem: object) -> DamagedBundleError:
+    return DamagedBundleError(
+        f"The model's file {folder}/{file.name} is damaged: {problem}. "
+        "Copy the whole model folder again, or fit the model again."
+    )
+
+
+def _members(x: Array, positions: NDArray[np.int64]) -> dict[str, NDArray[Any]]:
+    members = {name: getattr(x, name) for name in _CSR_PARTS} if arrays.is_sparse(x) else {"x": x}
+    return members | {"positions": positions}
+
+
+def _checksums(archive: zipfile.ZipFile) -> list[int]:
+    return [member.CRC for member in archive.infolist()]
+
+
+def _read(folder: Folder, file: ReferenceFile, width: int) -> IndexRows:
+    members = {}
+    try:
+        with folder.open(file.name) as stream, zipfile.ZipFile(stream) as archive:
+            if _checksums(archive) != file.checksums:
+                raise ValueError("it is not the file that the model was stored with")
+            for name in archive.namelist():
+                with archive.open(name) as member:
+                    array = np.lib.format.read_array(member, allow_pickle=False)
+                    # The checksum is compared only at the member's end.
+                    member.read()
+                members[name.removesuffix(".npy")] = array
+        if "x" in members:
+            return IndexRows(members["x"], members["positions"])
+        from scipy.sparse import csr_matrix
+
+        x = csr_matrix(tuple(members[name] for name in _CSR_PARTS), shape=(file.rows, width))
+        x.check_format()
+        return IndexRows(x, members["positions"])
+    except (FileNotFoundError, zipfile.BadZipFile, ValueError, KeyError, EOFError) as error:
+        raise damaged(folder, file, error) from error

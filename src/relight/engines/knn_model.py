@@ -1,0 +1,96 @@
+"""A fitted neighbour model: the rows to search, kept in files beside its manifest."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from relight.core.model_spec import KNNSpec
+from relight.core.plan import Device
+from relight.data.base import Batch
+from relight.engines.base import Model
+from relight.engines.knn_files import SUBFOLDER, IndexRows, ReferenceFile, read_files
+from relight.engines.rows import View, rows_of
+from relight.engines.scaling import Scaling
+from relight.kernels.arrays import Array
+from relight.kernels.neighbors import Metric, Neighbors, Reference, search
+
+Search = Callable[[Array, int], Neighbors]
+"""The k nearest of the model's rows to each of some scaled queries."""
+
+
+class KNNModel(Model):
+    kind = "knn"
+    spec: KNNSpec
+
+    @property
+    def n_rows(self) -> int:
+        """How many rows can be neighbours."""
+        return sum(file.rows for file in self.files)
+
+    @property
+    def n_positions(self) -> int:
+        """How many rows the input had, those dropped included."""
+        return int(self.state.meta["positions"])
+
+    @property
+    def scaling(self) -> Scaling:
+        return Scaling.stored_in(self.state)
+
+    @property
+    def files(self) -> list[ReferenceFile]:
+        return [ReferenceFile(**entry) for entry in self.state.meta["files"]]
+
+    def reader(
+        self, files: Sequence[ReferenceFile], device: Device, threads: int = 1
+    ) -> Callable[[], IndexRows]:
+        width = len(self.schema.features)
+        return partial(read_files, self.folder / SUBFOLDER, files, width, device, threads)
+
+    def apply(self, batch: Batch, device: Device) -> pa.Table:
+        metric = self.spec.metric
+
+        def stream(queries: Array, k: int) -> Neighbors:
+            shards = (prepare(self.reader([file], device), metric, device) for file in self.files)
+            return search(queries, shards, k, metric, device)
+
+        return neighbor_table(self.spec, self.scaling, stream, False, device, batch)
+
+
+def prepare(read: Callable[[], IndexRows], metric: Metric, device: Device) -> Reference:
+    rows = read()
+    return Reference(rows.features, rows.positions, metric, device)
+
+
+def neighbor_table(
+    spec: KNNSpec, scaling: Scaling, find: Search, own_rows: bool, device: Device, batch: Batch
+) -> pa.Table:
+    rows, k = rows_of(batch, View(scaling=scaling), device), spec.n_neighbors
+    wanted = k + (own_rows and not spec.include_self)
+    indices, distances = np.empty((0, k), np.int64), np.empty((0, k))
+    if len(rows):
+        indices, distances = find(rows.features, wanted)
+        if own_rows:
+            indices, distances = _self_first(indices, distances, rows.positions())
+            indices, distances = indices[:, -k:], distances[:, -k:]
+    offsets = pa.array(np.arange(len(rows) + 1) * k, pa.int32())
+    columns = {"neighbors": indices, "distances": distances.astype(rows.features.dtype)}
+    return rows.table(
+        {name: pa.ListArray.from_arrays(offsets, lists.ravel()) for name, lists in columns.items()}
+    )
+
+
+def _self_first(
+    indices: NDArray[np.int64], distances: NDArray[np.float64], positions: NDArray[np.int64]
+) -> Neighbors:
+    """Each row itself, then the nearest others."""
+    own = indices == positions[:, None]
+    # Earlier duplicates can crowd a row out of its own list. Then the farthest makes room.
+    own[:, -1] |= ~own.any(axis=1)
+    shape = len(indices), indices.shape[1] - 1
+    return (
+        np.column_stack([positions, indices[~own].reshape(shape)]),
+        np.column_stack([np.zeros(len(indices)), distances[~own].reshape(shape)]),
+    )

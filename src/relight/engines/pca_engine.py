@@ -1,0 +1,64 @@
+"""PCA, block by block."""
+
+import numpy as np
+
+from relight.core.errors import InputError
+from relight.core.memory import WIDEST_COVARIANCE
+from relight.core.model_spec import PCASpec
+from relight.core.result import Metrics
+from relight.data.base import Dataset
+from relight.engines import budget, pca_covariance, pca_subspace
+from relight.engines.base import Fit, FitRequest, Model, Predictor
+from relight.engines.blockwise import BlockwiseEngine
+from relight.engines.pca_model import PCAModel
+from relight.engines.pca_products import reconstruction
+from relight.engines.rows import View
+from relight.engines.shards import send
+
+
+class PCAEngine(BlockwiseEngine):
+    def fit(self, request: FitRequest) -> Fit:
+        spec, width = request.spec, len(request.dataset.schema.features)
+        assert isinstance(spec, PCASpec)
+        if spec.n_components > width:
+            raise InputError(
+                f"model.n_components = {spec.n_components} is more than the {width} features."
+            )
+        return self.decompose(request, spec, width)
+
+    def decompose(self, request: FitRequest, spec: PCASpec, width: int) -> Fit:
+        resume = request.resume
+        method = resume.meta["method"] if resume else None
+        # A total, a block's, their merger and the solver's copy, and one from each other worker.
+        matrices = (3 + len(self.compute.workers)) * 8 * width**2
+        fits = width <= WIDEST_COVARIANCE and matrices <= 0.7 * budget.device_bytes(self.compute)
+        no_smaller = 4 * pca_subspace.directions_per_pass(spec.n_components) >= width
+        if method != pca_subspace.METHOD and (fits or no_smaller):
+            self.reserved = matrices
+            return pca_covariance.fit_by_covariance(self, request, spec, resume)
+        if method == pca_covariance.METHOD:
+            self.compute.notify(
+                "The checkpoint holds a covariance matrix, which does not fit in this plan's "
+                "memory. The fit starts again without one."
+            )
+            resume = None
+        return pca_subspace.fit_by_subspace(self, request, spec, resume)
+
+    def evaluate(self, model: Model, dataset: Dataset, test_fraction: float) -> Metrics:
+        assert isinstance(model, PCAModel)
+        shards = self.shards(dataset, View.scored(test_fraction), keep=False)
+        coders = (model.components / model.scale, model.components * model.scale)
+        sent = [send(self.compute, self.compute.workers[0], coder) for coder in coders]
+        rows, error = shards.fold(reconstruction, np.add, model.mean, *sent)
+        metrics: Metrics = {
+            "explained_variance": model.explained_variance.tolist(),
+            "explained_variance_ratio": model.explained_variance_ratio.tolist(),
+        }
+        if rows:
+            metrics["reconstruction_error"] = max(0.0, float(error / rows / len(model.mean)))
+        return metrics
+
+    def predictor(self, model: Model, dataset: Dataset, *, own_rows: bool) -> Predictor:
+        assert isinstance(model, PCAModel)
+        count = len(model.components)
+        return self.row_by_row(model, dataset, count, outputs=count)

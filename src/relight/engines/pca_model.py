@@ -1,0 +1,64 @@
+"""A fitted PCA model."""
+
+import numpy as np
+import pyarrow as pa
+
+from relight.core.plan import Device
+from relight.data.base import Batch
+from relight.engines.base import Model
+from relight.engines.pca_products import project
+from relight.engines.rows import View, rows_of
+from relight.engines.scaling import ColumnStats, Floats, read_only
+from relight.store.bundle import Bundle
+
+
+class PCAModel(Model):
+    kind = "pca"
+
+    @property
+    def components(self) -> Floats:
+        """One unit row per component, over the standardised features if the job asked for it."""
+        return read_only(self.state.arrays["components"])
+
+    @property
+    def explained_variance(self) -> Floats:
+        return read_only(self.state.arrays["explained_variance"])
+
+    @property
+    def explained_variance_ratio(self) -> Floats:
+        return read_only(self.state.arrays["explained_variance_ratio"])
+
+    @property
+    def mean(self) -> Floats:
+        return read_only(self.state.arrays["mean"])
+
+    @property
+    def scale(self) -> Floats:
+        """What each centred feature is divided by: 1 unless standardised."""
+        return read_only(self.state.arrays["scale"])
+
+    def apply(self, batch: Batch, device: Device) -> pa.Table:
+        rows = rows_of(batch, View(), device)
+        columns = project(rows, self.mean, self.components / self.scale)
+        return rows.table({f"pc_{index}": column for index, column in enumerate(columns)})
+
+
+def scale_of(stats: ColumnStats, standardize: bool) -> Floats:
+    return stats.scale if standardize else np.ones_like(stats.mean)
+
+
+def pca_state(stats: ColumnStats, scale: Floats, squares: Floats, components: Floats) -> Bundle:
+    """A model's state, from the top eigenpairs of the scaled rows' scatter matrix."""
+    sizes = np.abs(components)
+    # scikit-learn's signs: the largest entry is positive. Rounding must not settle a tie.
+    largest = (sizes >= sizes.max(axis=1, keepdims=True) * (1 - 1e-5)).argmax(axis=1)
+    signs = np.sign(components[np.arange(len(components)), largest])
+    squares = np.maximum(squares, 0)
+    stored = {
+        "components": np.ascontiguousarray(components * signs[:, None]),
+        "explained_variance": squares / max(1, stats.count - 1),
+        "explained_variance_ratio": squares / ((stats.squares / scale**2).sum() or 1.0),
+        "mean": stats.mean,
+        "scale": scale,
+    }
+    return Bundle({}, stored)

@@ -1,0 +1,84 @@
+"""PCA without a covariance matrix: a restarted block Krylov method from a random start.
+
+Each pass multiplies a few directions by the scatter matrix, one block of rows at a time.
+"""
+
+import numpy as np
+
+from relight.core.model_spec import PCASpec
+from relight.engines.base import Fit, FitRequest, Step
+from relight.engines.blockwise import BlockwiseEngine, CheckpointClock, require_rows
+from relight.engines.pca_model import pca_state, scale_of
+from relight.engines.pca_products import scatter_times
+from relight.engines.rows import View
+from relight.engines.scaling import ColumnStats, Floats
+from relight.engines.shards import send
+from relight.store.bundle import Bundle
+
+METHOD = "subspace"
+MAX_PASSES = 60
+# On |Sv - λv| / λ, which bounds the relative error of an explained variance.
+TOLERANCE = 1e-4
+
+
+def directions_per_pass(n_components: int) -> int:
+    return n_components + max(10, n_components // 4)
+
+
+def fit_by_subspace(
+    engine: BlockwiseEngine, request: FitRequest, spec: PCASpec, resume: Bundle | None
+) -> Fit:
+    compute, k = engine.compute, spec.n_components
+    view, width = View.fitted(request.test_fraction), len(request.dataset.schema.features)
+    count = min(width, directions_per_pass(k))
+    if resume:
+        step, held = resume.meta["step"], resume.arrays
+        stats = ColumnStats(resume.meta["rows"], held["mean"], held["squares"])
+        basis, images = held["basis"], held["images"]
+    else:
+        step, stats = 0, engine.stats(request.dataset, view)
+        basis = images = np.empty((0, width))
+    require_rows(stats.count, k, f"model.n_components = {k}")
+    scale, clock = scale_of(stats, spec.standardize), CheckpointClock(request.pace)
+    shards = engine.shards(request.dataset, view)
+    yield Step(step, MAX_PASSES)
+    while True:
+        if not len(basis):
+            fresh = np.random.default_rng(spec.seed).standard_normal((count, width))
+        else:
+            # The best estimates that the basis holds come first; the worst are let go.
+            squares, turn = np.linalg.eigh(images @ basis.T)
+            squares, turn = squares[::-1], turn.T[::-1][: 3 * count].copy()
+            basis, images = turn @ basis, turn @ images
+            fresh = images[:count] - squares[:count, None] * basis[:count]
+            errors = np.linalg.norm(fresh, axis=1)
+            unsettled = errors > 1e-13 * squares[0] + TOLERANCE * np.abs(squares[:count])
+            fresh = fresh[unsettled] / errors[unsettled, None]
+            if not unsettled[:k].any() or len(basis) == width or step >= MAX_PASSES:
+                break
+        fresh = _orthonormal(fresh, basis)
+        sent = send(compute, compute.workers[0], fresh / scale)
+        product = shards.fold(scatter_times, np.add, stats.mean, sent) / scale
+        basis, images = np.concatenate([basis, fresh]), np.concatenate([images, product])
+        step, checkpoint = step + 1, None
+        if clock.due(step):
+            held = {"mean": stats.mean, "squares": stats.squares, "basis": basis, "images": images}
+            checkpoint = Bundle({"method": METHOD, "step": step, "rows": stats.count}, held)
+        yield Step(step, MAX_PASSES, checkpoint=checkpoint)
+    if step >= MAX_PASSES and unsettled[:k].any():
+        compute.notify(
+            f"After {MAX_PASSES} passes, the components from pc_{unsettled.argmax()} on are still "
+            "approximate: their variances are too close together. Ask for fewer components."
+        )
+    return pca_state(stats, scale, squares[:k], basis[:k])
+
+
+def _orthonormal(vectors: Floats, basis: Floats) -> Floats:
+    """Orthonormal rows for what `vectors` add to the rows of `basis`."""
+    # The second time mends what rounding left of the first.
+    for _ in range(2):
+        vectors = vectors - (vectors @ basis.T) @ basis
+        sizes, turn = np.linalg.eigh(vectors @ vectors.T)
+        real = sizes > 1e-12 * sizes[-1]
+        vectors = (turn[:, real] / np.sqrt(sizes[real])).T @ vectors
+    return vectors
