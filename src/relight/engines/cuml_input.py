@@ -63,7 +63,7 @@ def as_dask_array(shards: Shards[Any], convert: Any, width: int, dtype: str) -> 
 
 
 def as_one_part(
-    compute: Compute, worker: str, convert: Any, x: Future, shape: tuple[int, int], dtype: str
+    compute: Compute, worker: str, convert: Any, x: Future[Any], shape: tuple[int, int], dtype: str
 ) -> Any:
     name = _new_name()
     future = compute.client.submit(convert, x, key=(name, 0, 0), workers=[worker])
@@ -74,7 +74,9 @@ def _new_name() -> str:
     return f"cuml-input-{uuid.uuid4().hex}"
 
 
-def _array(name: str, futures: list[Future], sizes: Sequence[int], width: int, dtype: str) -> Any:
+def _array(
+    name: str, futures: list[Future[Any]], sizes: Sequence[int], width: int, dtype: str
+) -> Any:
     import dask.array
 
     graph = {future.key: finished(future) for future in futures}

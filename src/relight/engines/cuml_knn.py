@@ -6,6 +6,7 @@ answer could still depend on rounding, or on a tie, is searched block by block.
 
 import operator
 from functools import partial
+from typing import Any
 
 import numpy as np
 from distributed import Future
@@ -93,7 +94,7 @@ class _CumlSearch:
             indices[unsure], distances[unsure] = settled
         return indices, distances
 
-    def _candidates(self, queries: Future, shape: tuple[int, int], count: int) -> Integers:
+    def _candidates(self, queries: Future[Any], shape: tuple[int, int], count: int) -> Integers:
         """By cuML's numbers, with -1 for any that it repeats."""
         compute = self._compute
         x = as_one_part(compute, self._worker, self._convert, queries, shape, "float32")

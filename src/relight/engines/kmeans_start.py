@@ -44,7 +44,7 @@ def starting_centers(
     inertia = candidates.inertia(centers)
     for _ in range(_MAX_ROUNDS):
         # The floor keeps rows that are close to a centre in the sample too.
-        floor = inertia / count + np.finfo(np.float32).tiny
+        floor = inertia / count + 1e-100
         drawn = sample(centers, floor)
         yield alive
         centers, inertia = _weighted(drawn, centers, floor).cluster(k, rng)
@@ -130,7 +130,8 @@ class _Candidates:
         return centers, float(distances @ self._weights)
 
     def _distances(self, points: Floats) -> Floats:
-        distances = (-2 * points) @ self._rows.T
+        distances: Floats = (-2 * points) @ self._rows.T
         distances += self._norms
         distances += np.einsum("ij,ij->i", points, points)[:, None]
-        return np.maximum(distances, 0, out=distances)
+        np.maximum(distances, 0, out=distances)
+        return distances

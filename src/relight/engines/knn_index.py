@@ -1,6 +1,6 @@
 """A neighbour model's rows on the workers: spread over them, or whole on each."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -71,7 +71,7 @@ def search_parts(
 
 def _search_here(
     keys: dict[str, Any],
-    loaders: list[Callable[[], Reference]],
+    loaders: Sequence[Callable[[], Reference]],
     metric: Metric,
     device: Device,
     queries: Array,
@@ -79,8 +79,8 @@ def _search_here(
 ) -> Neighbors:
     worker = get_worker()
     try:
-        parts = iter(worker.data[keys[worker.address]])
+        parts: Any = worker.data[keys[worker.address]]
     except KeyError:
         # A worker that was restarted, or that came later, holds nothing.
         parts = (load() for load in loaders)
-    return search(queries, parts, k, metric, device)
+    return search(queries, iter(parts), k, metric, device)

@@ -1,6 +1,6 @@
 """PCA, block by block."""
 
-import numpy as np
+import operator
 
 from relight.core.errors import InputError
 from relight.core.memory import WIDEST_COVARIANCE
@@ -49,7 +49,7 @@ class PCAEngine(BlockwiseEngine):
         shards = self.shards(dataset, View.scored(test_fraction), keep=False)
         coders = (model.components / model.scale, model.components * model.scale)
         sent = [send(self.compute, self.compute.workers[0], coder) for coder in coders]
-        rows, error = shards.fold(reconstruction, np.add, model.mean, *sent)
+        rows, error = shards.fold(reconstruction, operator.add, model.mean, *sent)
         metrics: Metrics = {
             "explained_variance": model.explained_variance.tolist(),
             "explained_variance_ratio": model.explained_variance_ratio.tolist(),

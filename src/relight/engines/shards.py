@@ -63,7 +63,7 @@ class Shards(Generic[P]):
         """`runs` holds each worker's loaders. A worker with none gets no shard."""
         self.compute = compute
         self.lengths = {w: len(run) for w, run in zip(compute.workers, runs, strict=True) if run}
-        self.futures: dict[str, Future] = {
+        self.futures: dict[str, Future[Any]] = {
             worker: submit(compute, worker, "shard", partial(Shard, run, budget))
             for worker, run in zip(compute.workers, runs, strict=True)
             if run
@@ -75,7 +75,7 @@ class Shards(Generic[P]):
 
     def scan(self, visit: Callable[..., T], merge: Callable[[T, T], T], *args: Any) -> T:
         """One pass. `visit(parts, total, *args)` adds some parts to a total that starts as None."""
-        owners: dict[Future, str] = {}
+        owners: dict[Future[Any], str] = {}
         running = as_completed(loop=self.compute.client.loop)
 
         def carry_on(worker: str, start: int, total: T | None) -> None:
@@ -97,19 +97,19 @@ class Shards(Generic[P]):
 
 def submit(
     compute: Compute, worker: str, name: str, function: Callable[..., Any], *args: Any
-) -> Future:
+) -> Future[Any]:
     key = f"{name}-{uuid.uuid4().hex}"
-    future: Future = compute.client.submit(function, *args, key=key, workers=[worker])
+    future: Future[Any] = compute.client.submit(function, *args, key=key, workers=[worker])
     return future
 
 
-def send(compute: Compute, worker: str, value: Any) -> Future:
+def send(compute: Compute, worker: str, value: Any) -> Future[Any]:
     """Put a value that is too big for a task's description on a worker."""
-    future: Future = compute.client.scatter([value], workers=[worker], hash=False)[0]
+    future: Future[Any] = compute.client.scatter([value], workers=[worker], hash=False)[0]
     return future
 
 
-def finished(future: Future) -> Future:
+def finished(future: Future[Any]) -> Future[Any]:
     """Wait for a task, and leave its result on the worker."""
     if future.exception() is not None:
         future.result()

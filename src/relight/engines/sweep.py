@@ -39,7 +39,7 @@ class Sweep:
 
     def rounds(
         self, function: Callable[[Rows], Any], merge: Callable[[Any, Any], Any]
-    ) -> Iterator[list[Future]]:
+    ) -> Iterator[list[Future[Any]]]:
         """For each round, every busy worker's merged results for its next few blocks."""
         for first in range(0, self.count * self._size, self._size):
             futures = []
