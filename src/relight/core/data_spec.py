@@ -59,6 +59,9 @@ class FilesData(Table):
     format: Annotated[FileFormat | None, choice] = Field(
         None, description="Default: from the file's name and first bytes."
     )
+    matrix: str | None = Field(
+        None, description="The array to read from .h5ad, .npz or Zarr, such as obsm/X_pca."
+    )
     delimiter: str | None = Field(None, description="CSV: the separator. Default: guessed.")
     decimal: Literal[".", ","] | None = Field(
         None, description="The decimal mark; the other one groups thousands. Default: guessed."

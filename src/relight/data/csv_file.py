@@ -30,6 +30,7 @@ from relight.data.pieces import (
 from relight.data.text_file import LINE_BREAK, open_text
 
 PIECE_BYTES = 2 * 2**20
+PIECE_ROWS = 2000  # Wide files take longer pieces, since each column costs a few calls.
 PART_BYTES = 64 * 2**20
 SAMPLE_BYTES = 2**16
 USUAL_COMPRESSION = 4
@@ -106,7 +107,7 @@ class CsvPart(Part):
         with closing(self.table.text.chunks(self.begin - self.begin_is_guess)) as stream:
             begin, chunks = self._aligned(_without_footer(stream, self.skip_footer or 0))
             end = begin
-            size = max(PIECE_BYTES, min(int(2000 * self.row_bytes), 8 * PIECE_BYTES))
+            size = max(PIECE_BYTES, min(int(PIECE_ROWS * self.row_bytes), 8 * PIECE_BYTES))
             try:
                 for data in self.table.cut(chunks, begin, self.until, size):
                     last = self._scan_piece(data, end, ask, findings) or last
@@ -239,7 +240,9 @@ def inspect(file: DataFile, spec: FilesData) -> Layout:
     description = _describe(table, "," in marks.values())
     rows = round(size / row_bytes) if sample else 0
     names = list(dialect.names)
-    return Layout(file, description, names, rows, parts, False, dialect.has_header, notices=notices)
+    return Layout(
+        file, description, names, rows, parts, size, False, dialect.has_header, notices=notices
+    )
 
 
 def _describe(table: Table, decimal_commas: bool) -> str:

@@ -33,7 +33,8 @@ def check_rows(model: ModelSpec, rows: int, which: str = "") -> None:
 def check_features(model: ModelSpec, features: int) -> None:
     if isinstance(model, PCASpec) and model.n_components > features:
         raise InputError(
-            f"model.n_components = {model.n_components:,} is more than the data's {features:,} features."
+            f"model.n_components = {model.n_components:,} is more than the data's "
+            f"{features:,} features."
         )
 
 

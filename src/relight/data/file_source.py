@@ -12,8 +12,9 @@ from relight.core.data_spec import FilesData
 from relight.core.errors import InputError
 from relight.data.base import Dataset, Mapper, Source
 from relight.data.file_dataset import FileDataset
-from relight.data.files import DataFile, list_files
+from relight.data.files import DataFile
 from relight.data.formats import data_files, inspect
+from relight.data.listing import list_files
 from relight.data.names import listed
 from relight.data.pieces import Findings, Layout
 from relight.data.scanning import in_this_process, plan_file, scan_parts
@@ -54,8 +55,10 @@ class FileSource(Source):
         self.paths = [file.url for file in files]
         self.fingerprint = _fingerprint(self._files, spec)
         self.rows, self.rows_exact = self._count_rows(size)
-        width = len(self._first.matrix_names or self._first.columns)
-        if small and (self.rows * width <= SMALL_DECODED_BYTES or "sparse" in self.format):
+        if (
+            small
+            and self._first.decoded_bytes * size <= SMALL_DECODED_BYTES * self._first.file.size
+        ):
             known = self._dataset = self._scan(in_this_process, thorough=True)
             self.rows, self.rows_exact = known.rows, True
         else:
@@ -137,7 +140,8 @@ class FileSource(Source):
         understood = self._interpreter.understand(findings, whole=whole)
         if isinstance(self._interpreter, NewSchema) and understood.schema.features:
             understood.schema.split_by = "id" if understood.schema.id else "content"
-            if not understood.schema.id and not _mostly_distinct(FileDataset(findings, understood)):
+            testable = not understood.schema.id and not findings.pieces[0].slow_to_start()
+            if testable and not _mostly_distinct(FileDataset(findings, understood)):
                 understood.schema.split_by = "position"
         return FileDataset(findings, understood)
 

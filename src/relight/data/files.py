@@ -1,9 +1,9 @@
-"""Finding the files behind a path, opening them, and noticing when they change."""
+"""Opening an input file, and naming it when it is damaged or changes."""
 
-import difflib
 import hashlib
 import lzma
 import re
+import time
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -11,11 +11,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, BinaryIO, cast
-from urllib.parse import unquote
 
 import fsspec
 import pyarrow as pa
-from fsspec.implementations.local import LocalFileSystem
 
 from relight.core.errors import InputError
 
@@ -29,6 +27,11 @@ DAMAGE = (
     pa.ArrowException,
 )
 
+MEMBERS_ALWAYS_CHECKED = 100
+MEMBERS_PER_SECOND = 500
+
+_next_listing: dict[str, float] = {}
+
 
 @dataclass(frozen=True)
 class DataFile:
@@ -40,20 +43,29 @@ class DataFile:
     partitions: tuple[tuple[str, str | None], ...] = ()
     """Columns from Hive's key=value folders."""
     digest: str | None = None
-    is_folder: bool = False
+    members: int = 0
+    """How many files a Zarr folder has."""
     options: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
 
     def __str__(self) -> str:
         return re.sub(r"(?<=://)[^/@]*@|(?<=[^/])\?.*=.*", "", self.url)  # No credentials.
+
+    @property
+    def is_folder(self) -> bool:
+        return self.members > 0
+
+    @property
+    def is_local(self) -> bool:
+        return "://" not in self.url
 
     def locate(self) -> tuple[Any, str]:
         fs, path = fsspec.core.url_to_fs(self.url, **self.options)
         return fs, path
 
     def open(self) -> BinaryIO:
+        if self.is_local:
+            return Path(self.url).open("rb")
         fs, path = self.locate()
-        if isinstance(fs, LocalFileSystem):
-            return Path(path).open("rb")
         return cast(BinaryIO, fs.open(path, "rb", block_size=2**20))
 
     def with_digest(self) -> "DataFile":
@@ -65,16 +77,19 @@ class DataFile:
         return replace(self, digest=digest.hexdigest())
 
     def verify(self) -> None:
+        if self.members > MEMBERS_ALWAYS_CHECKED:  # Listing them for every block is quadratic.
+            if time.monotonic() < _next_listing.get(self.url, 0):
+                return
+            _next_listing[self.url] = time.monotonic() + self.members / MEMBERS_PER_SECOND
         fs, path = self.locate()
         fs.invalidate_cache(path)
-        if self.is_folder:  # Listing every chunk for every block would be quadratic.
-            return
         try:
-            info = fs.info(path)
+            found = fs.find(path, detail=True) if self.is_folder else {path: fs.info(path)}
         except FileNotFoundError:
             raise InputError(f"{self} was removed during the run.") from None
-        if info["size"] == self.size and (
-            _stamp(info) == self.stamp or (self.digest and self.with_digest() == self)
+        size, stamp = size_and_stamp([found[name] for name in sorted(found)])
+        if size == self.size and (
+            stamp == self.stamp or (self.digest and self.with_digest() == self)
         ):
             return
         raise InputError(f"{self} changed during the run. Run again once it is fully written.")
@@ -104,104 +119,8 @@ def _may_pass(error: BaseException) -> bool:
     return passing or bool(getattr(error, "errno", None))
 
 
-def _stamp(info: dict[str, Any]) -> str:
+def size_and_stamp(infos: list[dict[str, Any]]) -> tuple[int, str]:
     keys = ("ETag", "etag", "mtime", "LastModified", "last_modified", "updated", "created")
-    return next((str(info[key]) for key in keys if info.get(key)), "")
-
-
-def list_files(url: str, options: dict[str, Any]) -> list[DataFile]:
-    """The visible, non-empty files in natural order: part-2 comes before part-10."""
-    shown = DataFile(url, 0, "")
-    try:
-        fs, path = fsspec.core.url_to_fs(url, **options)
-        fs.invalidate_cache()
-        root, found = _expand(fs, path.rstrip("/"))
-    except (ImportError, ValueError, TypeError, PermissionError) as error:
-        raise InputError(f"data.path: cannot open {shown}: {error}") from error
-    if not found:
-        raise InputError(f"data.path: found no file at {shown}.{_nearest(fs, path)}")
-
-    def describe(name: str, infos: list[dict[str, Any]]) -> DataFile:
-        outer = url[url.index("::") :] if "::" in url else ""
-        address = name if isinstance(fs, LocalFileSystem) else _address(fs, url, path, name) + outer
-        stamp = _stamp(infos[0])
-        if is_folder := name not in found:
-            stamp = hashlib.sha256(" ".join(map(_stamp, infos)).encode()).hexdigest()
-        size = sum(info["size"] or 0 for info in infos)
-        partitions = _partitions(name.removeprefix(root))
-        return DataFile(address, size, stamp, partitions, None, is_folder, options)
-
-    members = _group_zarr(found)
-    files = [
-        describe(name, members[name])
-        for name in sorted(members, key=_natural)
-        if name == path or not _is_hidden(name.removeprefix(root))
-    ]
-    if not any(file.size for file in files):
-        raise InputError(f"data.path: {shown} has no rows: it holds only empty or hidden files.")
-    return [file for file in files if file.size]
-
-
-def _address(fs: Any, url: str, path: str, name: str) -> str:
-    """A listed name as a URL, keeping any host and user that the file system strips."""
-    first = url.split("::")[0].rstrip("/")
-    if "://" in first and first.endswith(path):
-        return first.removesuffix(path) + name
-    return str(fs.unstrip_protocol(name))
-
-
-def _expand(fs: Any, path: str) -> tuple[str, dict[str, dict[str, Any]]]:
-    """The folder that the path starts from, and every file that it covers."""
-    if fs.isfile(path):
-        return path.rpartition("/")[0], {path: fs.info(path)}
-    if fs.isdir(path) or not re.search(r"[*?\[]", path):
-        root, matches = path, fs.find(path, detail=True)
-    else:
-        root, matches = re.split(r"[*?\[]", path)[0].rpartition("/")[0], fs.glob(path, detail=True)
-    found = {}
-    for name, info in matches.items():
-        if info.get("islink"):
-            info = fs.info(name)
-        found.update(fs.find(name, detail=True) if info["type"] == "directory" else {name: info})
-    return root, found
-
-
-def _group_zarr(found: dict[str, dict[str, Any]]) -> dict[str, list[dict[str, Any]]]:
-    """Puts the files of each Zarr store under the name of its outermost folder."""
-    splits = (name.rpartition("/") for name in found)
-    stores = {folder for folder, _, leaf in splits if leaf in ("zarr.json", ".zarray", ".zgroup")}
-    members: dict[str, list[dict[str, Any]]] = {}
-    for name in sorted(found):
-        folders = (name[: slash.start()] for slash in re.finditer("/", name)) if stores else ()
-        owner = next((folder for folder in folders if folder in stores), name)
-        members.setdefault(owner, []).append(found[name])
-    return members
-
-
-def _is_hidden(relative: str) -> bool:
-    parts = relative.split("/")
-    return any(part.startswith((".", "_", "~$")) and "=" not in part for part in parts)
-
-
-def _partitions(relative: str) -> tuple[tuple[str, str | None], ...]:
-    pairs = (unquote(part).partition("=") for part in relative.split("/")[:-1])
-    return tuple(
-        (key, None if value == "__HIVE_DEFAULT_PARTITION__" else value)
-        for key, equals, value in pairs
-        if key and equals
-    )
-
-
-def _natural(name: str) -> list[str | int]:
-    parts = re.split(r"([0-9]+)", name)
-    return [int(part) if i % 2 else part for i, part in enumerate(parts)]
-
-
-def _nearest(fs: Any, path: str) -> str:
-    folder, _, leaf = path.rpartition("/")
-    try:
-        siblings = [name.rpartition("/")[2] for name in fs.ls(folder, detail=False)]
-    except OSError:
-        return ""
-    near = difflib.get_close_matches(leaf, set(siblings) - {leaf}, 1)
-    return f" Did you mean {near[0]!r}?" if near else ""
+    stamps = (next((str(info[key]) for key in keys if info.get(key)), "") for info in infos)
+    stamp = hashlib.sha256(" ".join(stamps).encode()).hexdigest()[:24]
+    return sum(info["size"] or 0 for info in infos), stamp

@@ -11,17 +11,17 @@ from relight.data.pieces import Layout
 READERS: dict[FileFormat, str] = {
     "csv": "csv_file",
     "parquet": "parquet",
-    "npy": "numpy_files",
-    "npz": "numpy_files",
-    "zarr": "annotated",
-    "h5ad": "annotated",
+    "npy": "array_file",
+    "npz": "array_file",
+    "zarr": "array_file",
+    "h5ad": "array_file",
 }
 SUFFIXES: dict[str, FileFormat] = {
     **dict.fromkeys(("csv", "tsv", "tab", "psv"), "csv"),
     **dict.fromkeys(("parquet", "parq", "pq"), "parquet"),
     "npy": "npy",
     "npz": "npz",
-    "h5ad": "h5ad",
+    **dict.fromkeys(("h5ad", "h5", "hdf5"), "h5ad"),
 }
 MAGIC: dict[bytes, FileFormat] = {b"PAR1": "parquet", b"\x93NUMPY": "npy", b"\x89HDF": "h5ad"}
 COMPRESSED = ("gz", "gzip", "zst", "zstd", "bz2", "xz", "zip")
@@ -93,8 +93,9 @@ def _format(file: DataFile) -> FileFormat:
 
 def inspect(file: DataFile, spec: FilesData) -> Layout:
     with file.reading():
-        reader = import_module(f"relight.data.{READERS[spec.format or _format(file)]}")
-        layout: Layout = reader.inspect(file, spec)
+        found = spec.format or _format(file)
+        reader = import_module(f"relight.data.{READERS[found]}")
+        layout: Layout = reader.inspect(file, spec.model_copy(update={"format": found}))
     check_limit(len(layout.columns), MAX_COLUMNS, "columns", str(file))
     check_limit(len(layout.matrix_names), MAX_FEATURES, "features", str(file))
     return layout

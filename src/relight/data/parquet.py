@@ -14,11 +14,9 @@ from relight.core.data_spec import FilesData
 from relight.data.cursors import Chunks, read_range
 from relight.data.files import DataFile
 from relight.data.names import Names
-from relight.data.pieces import STEP_BYTES, Ask, Findings, Layout, Part, Piece, Raw
+from relight.data.pieces import PART_BYTES, STEP_BYTES, Ask, Findings, Layout, Part, Piece, Raw
 from relight.data.profile import Profile
 from relight.data.values import is_list, is_number
-
-PART_BYTES = 16 * STEP_BYTES
 
 
 @lru_cache(maxsize=4)
@@ -56,8 +54,7 @@ class RowGroups(Piece):
             yield {name: batch.column(spelling) for name, spelling in spelled.items()}
 
     def _batches(self, columns: tuple[str, ...]) -> Chunks:
-        local = "://" not in self.file.url
-        with pa.OSFile(self.file.url) if local else self.file.open() as stream:
+        with pa.OSFile(self.file.url) if self.file.is_local else self.file.open() as stream:
             reader = pq.ParquetFile(
                 stream, metadata=_footer(self.file)[0], buffer_size=2**18, pre_buffer=False
             )
@@ -121,7 +118,7 @@ def _is_clean(statistics: Any) -> bool:
 def inspect(file: DataFile, spec: FilesData) -> Layout:
     metadata, schema = _footer(file)
     parts: list[ParquetPart] = []
-    row = piece_bytes = part_bytes = 0
+    row = total_bytes = piece_bytes = part_bytes = 0
     for index in range(metadata.num_row_groups):
         group = metadata.row_group(index)
         if not group.num_rows:
@@ -139,7 +136,9 @@ def inspect(file: DataFile, spec: FilesData) -> Layout:
             step = max(1, group.num_rows * STEP_BYTES // size)
             pieces.append(RowGroups(file, range(index, index + 1), row, group.num_rows, step))
             piece_bytes = size
-        row, part_bytes = row + group.num_rows, part_bytes + size
+        row, part_bytes, total_bytes = row + group.num_rows, part_bytes + size, total_bytes + size
     saved = json.loads((schema.metadata or {}).get(b"pandas", b"{}")).get("index_columns", [])
     index_columns = [name for name in saved if isinstance(name, str)]
-    return Layout(file, "Parquet", schema.names, row, list(parts), index_columns=index_columns)
+    return Layout(
+        file, "Parquet", schema.names, row, list(parts), total_bytes, index_columns=index_columns
+    )

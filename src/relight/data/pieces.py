@@ -19,6 +19,7 @@ Raw = dict[str, Any]
 
 STEP_BYTES = 16 * 2**20
 """About how much a reader decodes at a time."""
+PART_BYTES = 16 * STEP_BYTES
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,10 @@ class Piece(ABC):
     def decimal_commas(self) -> frozenset[str]:
         """The columns that have them."""
         return frozenset()
+
+    def slow_to_start(self) -> bool:
+        """Whether its first row costs a pass over the whole file."""
+        return False
 
     @abstractmethod
     def own_columns(self, start: int, stop: int, columns: Sequence[str]) -> Iterator[Raw]:
@@ -130,6 +135,7 @@ class Layout:
     columns: list[str]
     rows: int
     parts: list[Part]
+    decoded_bytes: int = 0
     rows_exact: bool = True
     named: bool = True
     """False if the names of its columns, or of its matrix's, are made up."""

@@ -128,9 +128,9 @@ def undecorated(text: pa.Array) -> pa.Array:
 def parse_numbers(text: pa.Array, name: str, notation: Notation) -> tuple[pa.Array, pa.Array]:
     """Numbers, null where there is none; and the same text, null where it spells missing."""
     comma = name in notation.comma_columns
-    if not comma and not notation.missing_values:
-        if (numbers := cast_or_none(text, pa.float64())) is not None:
-            return numbers, text
+    literal = not comma and not notation.missing_values
+    if literal and (numbers := cast_or_none(text, pa.float64())) is not None:
+        return numbers, text
     text = without(as_text(text), notation.missing_numbers())
     if not comma or not pc.any(pc.match_substring(text, ".")).as_py():
         pointed = pc.replace_substring(text, ",", ".") if comma else text

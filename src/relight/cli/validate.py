@@ -1,0 +1,62 @@
+"""What `relight validate` prints: how the data was understood."""
+
+from rich.console import Console
+from rich.filesize import decimal
+from rich.table import Table
+from rich.text import Text
+
+from relight.core.job import Job
+from relight.core.memory import estimate_memory
+from relight.data.base import Column, Source
+
+PLAIN_FEATURES_SHOWN = 20
+OTHER_COLUMNS_SHOWN = 40
+
+
+def show_understanding(job: Job, source: Source, console: Console) -> None:
+    schema = source.schema
+    classes = (schema.target and schema.target.classes) or []
+    memory = estimate_memory(
+        job.model,
+        rows=source.rows,
+        n_features=len(schema.features),
+        row_bytes=source.row_bytes,
+        n_classes=len(classes),
+    )
+    files = f", {len(source.paths):,} files" if len(source.paths) > 1 else ""
+    facts = {
+        "Format": source.format + files,
+        "Rows": f"{source.rows:,}" if source.rows_exact else f"about {source.rows:,}",
+        "Features": f"{len(schema.features):,}, as {'sparse ' * schema.sparse}{schema.dtype}",
+        "Held out": f"{job.test_fraction:.0%} of rows, by {schema.split_by}"
+        if job.test_fraction
+        else "",
+        "Memory": f"{decimal(memory.resident)} in full, {decimal(memory.minimum)} if streamed",
+    }
+    summary = Table.grid(padding=(0, 2))
+    for name, fact in facts.items():
+        if fact:
+            summary.add_row(Text(name, "bold"), _literal(fact))
+    console.print(summary)
+    console.print(_column_table(source.columns))
+    for notice in source.notices:
+        console.print(Text.assemble(("Note: ", "yellow"), _literal(notice)))
+
+
+def _column_table(columns: list[Column]) -> Table:
+    """Wide data is abridged, but never by its target or id."""
+    table = Table("Column", "Type", "Role", box=None, pad_edge=False)
+    room = {True: PLAIN_FEATURES_SHOWN, False: OTHER_COLUMNS_SHOWN}
+    for column in columns:
+        plain = (column.type, column.role) == ("number", "feature")
+        room[plain] -= 1
+        if room[plain] >= 0 or column.role in ("target", "id"):
+            table.add_row(_literal(column.name), _literal(column.type), _literal(column.role))
+    if hidden := len(columns) - table.row_count:
+        table.add_row(Text(f"and {hidden:,} more", "dim"))
+    return table
+
+
+def _literal(text: str) -> Text:
+    """With neither markup nor terminal control codes."""
+    return Text("".join(letter if letter.isprintable() else " " for letter in text))

@@ -1,0 +1,101 @@
+import pytest
+
+from relight.core.data_spec import FilesData
+from relight.core.job import Job
+from relight.data.scanning import in_this_process
+from relight.data.sources import open_for_model, open_source
+
+
+class Reading:
+    """A data set, opened, scanned and read whole."""
+
+    def __init__(self, source):
+        self.source, self.dataset = source, source.scan(in_this_process)
+        self.schema, self.notices = self.dataset.schema, " ".join(self.dataset.notices)
+        self.batch = self.dataset.block(0, self.dataset.rows).read(split=True)
+        self.features = self.batch.features
+        self.names = [feature.name for feature in self.schema.features]
+
+    def column(self, name):
+        """A feature's values, with categories as text and None for missing."""
+        at = self.names.index(name)
+        return _decoded(self.features[:, at], self.schema.features[at].categories)
+
+    @property
+    def target(self):
+        return _decoded(self.batch.target, self.schema.target.classes)
+
+    @property
+    def result(self):
+        """Everything that a model would learn from, whatever the columns' names."""
+        columns = [self.column(name) for name in self.names]
+        ids = None if self.batch.ids is None else self.batch.ids.to_pylist()
+        return columns, self.schema.target and self.target, ids
+
+
+def _decoded(values, labels):
+    return [None if v != v else labels[int(v)] if labels else v for v in values.tolist()]
+
+
+@pytest.fixture
+def job():
+    def job(path, model="xgboost", **data):
+        model = {"kind": model} if isinstance(model, str) else model
+        if model == {"kind": "kmeans"}:
+            model["n_clusters"] = 1
+        data.setdefault("test_fraction", 0)
+        return Job(data={"kind": "files", "path": str(path), **data}, model=model)
+
+    return job
+
+
+@pytest.fixture
+def read(job):
+    return lambda *arguments, **data: Reading(open_source(job(*arguments, **data)))
+
+
+@pytest.fixture
+def read_for():
+    return lambda schema, path, **data: Reading(
+        open_for_model(FilesData(path=str(path), **data), schema)
+    )
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(content, name="data.csv"):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return write
+
+
+@pytest.fixture
+def as_if_large(monkeypatch):
+    """Shrinks every size at which files are cut, so that small files take the large ones' paths."""
+    sizes = {
+        "file_source.SMALL_BYTES": 0,
+        "file_source.SAMPLE_ROWS": 5,
+        "csv_file.PART_BYTES": 700,
+        "csv_file.PIECE_BYTES": 200,
+        "csv_file.PIECE_ROWS": 1,
+        "csv_file.SAMPLE_BYTES": 150,
+        "parquet.STEP_BYTES": 500,
+        "parquet.PART_BYTES": 2000,
+        "array_file.PART_BYTES": 500,
+        "array_file.COLUMN_STEP": 17,
+        "matrices.STEP_BYTES": 200,
+        "matrices.ENTRIES_PER_STEP": 30,
+        "matrices.ENTRIES_PER_BAND": 20,
+        "numpy_files.CHUNK_BYTES": 64,
+    }
+    for name, size in sizes.items():
+        monkeypatch.setattr(f"relight.data.{name}", size)
+
+
+@pytest.fixture(params=["small", "large"])
+def any_size(request):
+    if request.param == "large":
+        request.getfixturevalue("as_if_large")
