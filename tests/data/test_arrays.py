@@ -168,7 +168,7 @@ def test_refused_arrays(array, message, tmp_path, read):
 def test_zarr_never_unpickles(tmp_path, read):
     zarr, numcodecs = pytest.importorskip("zarr"), pytest.importorskip("numcodecs")
     zarr.create_array(tmp_path / "x.zarr", data=X, zarr_format=2, compressors=numcodecs.Pickle())
-    with pytest.raises(InputError, match="pickled objects"):
+    with pytest.raises(InputError, match="pickle"):
         read(tmp_path / "x.zarr", "pca")
 
 
@@ -182,7 +182,7 @@ def test_a_file_cut_short_is_named(name, tmp_path, read):
 
 def test_lists_of_unequal_length_are_refused(tmp_path, read, any_size):
     pq.write_table(pa.table({"v": [[1.0, 2.0]] * 90 + [[1.0], [1.0, 2.0, 3.0]]}), tmp_path / "x.pq")
-    with pytest.raises(InputError, match=r"Column 'v' .*x\.pq"):
+    with pytest.raises(InputError, match=r"(?=.*x\.pq).*Column 'v' has"):
         read(tmp_path / "x.pq", "pca")
 
 

@@ -51,7 +51,7 @@ def sniff(text: TextFile, spec: FilesData) -> Dialect | None:
     """None if the file holds no table at all."""
     lines = _first_lines(text, SAMPLE_ROWS + (spec.skip_rows or 0))
     decoded = [_lenient(text, line) for line in lines]
-    if any("\0" in line for line in decoded[:20]):
+    if len(re.findall(r"[\x01-\x08\x0e-\x19]", "".join(decoded)[:2000])) > 8:
         raise InputError(
             f"{text.file} is not a text table, nor any other format that Relight reads. "
             "If it is one, set data.format or data.encoding."

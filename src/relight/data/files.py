@@ -105,7 +105,10 @@ class DataFile:
             if isinstance(error, PermissionError):
                 raise InputError(f"{self} cannot be read: permission denied.") from error
             if isinstance(error, InputError):
-                raise InputError(str(error)) from None
+                problem = str(error)
+                raise InputError(
+                    problem if str(self) in problem else f"{self}: {problem}"
+                ) from None
             if _may_pass(error):
                 raise
             raise InputError(f"{self} is damaged or cut short: {error}") from error

@@ -88,7 +88,7 @@ class MatrixInput(Input):
 
     def encode(self, column: Any, notation: Notation) -> Any:
         if self.column != MATRIX:
-            return values.as_matrix(column, self.width)
+            return values.as_matrix(column, self.width, self.column)
         if self.picks is not None:
             return column[:, self.picks]
         return column if column.shape[1] == self.width else column[:, : self.width]

@@ -1,12 +1,13 @@
 """What type a column has, judged from its profile over the whole data set."""
 
 from collections import Counter
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from relight.core.data_spec import DateOrder
 from relight.core.errors import InputError
+from relight.data.names import loose
 from relight.data.profile import Profile
 from relight.data.values import PLACEHOLDERS, Notation
 
@@ -85,6 +86,15 @@ def labels_of(profile: Profile, notation: Notation) -> Counter[str] | None:
     if notation.default_missing and "+" not in profile.labels:  # Beside +, a - is a label.
         missing.update(PLACEHOLDERS)
     return Counter({label: n for label, n in profile.labels.items() if label not in missing})
+
+
+def lookalike_notices(name: str, labels: list[Any]) -> list[str]:
+    """Labels that differ only in case or a final stop are often slips, but not always."""
+    seen: dict[str, str] = {}
+    for label in map(str, labels):
+        if len(label) > 2 and (other := seen.setdefault(loose(label).rstrip("."), label)) != label:
+            return [f"{name!r} has both {other!r} and {label!r}, which count as different values."]
+    return []
 
 
 def mean_of(profile: Profile, part: int | None) -> float:

@@ -186,7 +186,7 @@ def _of_lists(column: pa.Array, locate: Locate) -> Profile:
     widths = {int(n): locate(int(at)) for n, at in zip(lengths, firsts, strict=True) if n}
     profile = Profile(rows=len(column), bad=len(column))
     if len(widths) == 1:
-        profile = _of_matrix(values.as_matrix(column, *widths), locate)
+        profile = _of_matrix(values.as_matrix(column, min(widths), ""), locate)
         if column.type.value_type.bit_width <= 16:
             profile.traits.discard("wide")
     profile.widths = dict(list(widths.items())[:2])

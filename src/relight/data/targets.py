@@ -6,7 +6,7 @@ from typing import Any
 from relight.core.errors import InputError
 from relight.core.model_spec import ModelSpec, XGBoostSpec
 from relight.data.base import Target
-from relight.data.kinds import check_values, kind_of, labels_of
+from relight.data.kinds import check_values, kind_of, labels_of, lookalike_notices
 from relight.data.limits import MAX_CLASSES
 from relight.data.names import listed
 from relight.data.profile import Profile
@@ -66,7 +66,7 @@ def settle_target(
         raise InputError(f"data.target: column {name!r} has no values.")
     if whole and boosting and classes is not None and len(classes) == 1:
         raise InputError(f"data.target: column {name!r} has only one class, {classes[0]!r}.")
-    notices = []
+    notices = lookalike_notices(name, classes) if text else []
     if task is None:
         inferred = (
             "regression" if classes is None else f"classification into {len(classes):,} classes"

@@ -13,6 +13,7 @@ from relight.data.kinds import (
     kind_of,
     labels_of,
     list_width,
+    lookalike_notices,
     mean_of,
 )
 from relight.data.limits import MAX_CATEGORIES, MAX_FEATURES, check_limit
@@ -82,6 +83,9 @@ class NewSchema:
             f"Left out {listed(name for name in left_out if left_out[name] == why)}: {why}."
             for why in dict.fromkeys(left_out.values())
         ]
+        for feature in features:
+            if feature.categories:
+                notices += lookalike_notices(feature.name, feature.categories)
         if whole and not features:
             raise InputError(" ".join([f"{layout.file} has no column to learn from.", *notices]))
         check_limit(len(features), MAX_FEATURES, "features", str(layout.file))

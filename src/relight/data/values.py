@@ -1,5 +1,6 @@
 """Reading a column of any type as text or as numbers."""
 
+import unicodedata
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,6 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
+
+from relight.core.errors import InputError
 
 Numbers = NDArray[np.floating[Any]]
 
@@ -92,10 +95,17 @@ def distinct(column: pa.Array) -> tuple[pa.Array, NDArray[np.int32]]:
     """A column's values as text, and each row's index into them. Null is the last of them."""
     if not pa.types.is_dictionary(column.type):
         column = plain(column).dictionary_encode()
-    # One missing value makes pandas write the label 1 as 1.0.
-    labels = pc.replace_substring_regex(as_text(column.dictionary), r"^(-?\d+)\.0$", r"\1")
-    labels = pa.concat_arrays([labels, pa.nulls(1, pa.string())])
+    labels = pa.concat_arrays([_as_labels(as_text(column.dictionary)), pa.nulls(1, pa.string())])
     return labels, column.indices.cast(pa.int32()).fill_null(len(labels) - 1).to_numpy()
+
+
+def _as_labels(text: pa.Array) -> pa.Array:
+    """One spelling for text that looks the same, and for 1 and the 1.0 that pandas makes of it."""
+    if not pc.all(pc.string_is_ascii(text), min_count=0).as_py():
+        composed = [label and unicodedata.normalize("NFC", label) for label in text.to_pylist()]
+        text = pc.replace_substring(pa.array(composed, pa.string()), "\u00a0", " ")
+    text = pc.replace_substring(pc.utf8_rtrim(text, "\0"), "\r\n", "\n")
+    return pc.replace_substring_regex(text, r"^(-?\d+)\.0$", r"\1")
 
 
 def without(text: pa.Array, spellings: tuple[str, ...]) -> pa.Array:
@@ -177,9 +187,13 @@ def list_lengths(column: pa.Array) -> NDArray[np.int64]:
     return np.asarray(pc.list_value_length(column).fill_null(0), np.int64)
 
 
-def as_matrix(column: pa.Array, width: int) -> Numbers:
+def as_matrix(column: pa.Array, width: int, name: str) -> Numbers:
     """Lists of `width` numbers as rows. A missing or empty list is a row of NaN."""
-    present = list_lengths(column) > 0
+    present = (lengths := list_lengths(column)) > 0
+    if len(odd := lengths[present & (lengths != width)]):
+        raise InputError(
+            f"Column {name!r} has a list of {odd[0]:,} numbers among lists of {width:,}."
+        )
     if not present.any():
         return np.full((len(column), width), np.nan, np.float32)
     rows = to_floats(column.flatten()).reshape(-1, width)
