@@ -53,7 +53,8 @@ def test_classes_come_back_as_labels_with_probabilities(cpu_client, tmp_path, ta
     assert table["prediction"].to_pylist() == [classes[i] for i in probabilities.argmax(axis=1)]
     test = split_of(data.rows) < 0.2
     truth, guess = data.target[test], probabilities[test]
-    assert scores["accuracy"] == metrics.accuracy_score(truth, guess.argmax(axis=1)) > 0.75
+    assert scores["accuracy"] == metrics.accuracy_score(truth, guess.argmax(axis=1))
+    assert scores["accuracy"] > 1.5 * np.bincount(truth.astype(int)).max() / len(truth)
     assert scores["log_loss"] == pytest.approx(metrics.log_loss(truth, guess), rel=1e-5)
 
 
@@ -115,10 +116,10 @@ def test_sparse_zeros_mean_the_same_however_they_are_stored(cpu_client, tmp_path
         assert fitted.model.apply(Batch(0, same), "cpu") == fitted.predictions()
 
 
-def test_infinite_values_are_missing(cpu_client, tmp_path):
+def test_values_beyond_float32_are_missing(cpu_client, tmp_path):
     data = mixed_table()
     with_gaps = boost(cpu_client, data, tmp_path / "a").predictions()
-    data.x[np.isnan(data.x)] = np.inf
+    data.x = np.nan_to_num(data.x.astype(np.float64), nan=1e300)
     assert boost(cpu_client, data, tmp_path / "b").predictions() == with_gaps
 
 

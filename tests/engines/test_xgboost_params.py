@@ -58,7 +58,7 @@ def test_constraints_name_columns():
     params = booster_params(XGBoostSpec(params=given), schema)
     assert params["monotone_constraints"] == "(0,-1,0,0,0)"
     assert params["interaction_constraints"] == "[[1, 2], [3]]"
-    with pytest.raises(InputError, match="shops is not a feature. Did you mean shop"):
+    with pytest.raises(InputError, match=r"shops is not a feature\. Did you mean shop"):
         booster_params(XGBoostSpec(params={"monotone_constraints": {"shops": 1}}), schema)
 
 

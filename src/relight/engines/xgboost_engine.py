@@ -10,8 +10,9 @@ from relight.core.errors import InputError
 from relight.core.model_spec import XGBoostSpec
 from relight.core.plan import Device
 from relight.core.result import Metrics
-from relight.data.base import Dataset
+from relight.data.base import Dataset, Schema
 from relight.engines.base import Compute, Engine, Fit, FitRequest, Model, Predictor, Step
+from relight.engines.xgboost_frames import load_frames, suits_dask_cudf
 from relight.engines.xgboost_history import History
 from relight.engines.xgboost_layout import chunk_rows, class_count, must_stream, share_blocks
 from relight.engines.xgboost_model import XGBoostModel, move_to_gpu
@@ -115,7 +116,7 @@ class XGBoostEngine(Engine):
         """Loading comes before the collective starts, so a slow reader times nobody out."""
         shares = self._parts(dataset, split)
         if not stream:
-            shares = self._map(load_part, shares)
+            shares = self._keep_resident(shares, dataset.schema)
             for _ in each_finished(_flat(shares)):
                 yield waiting
         wanted = ["train", "validation"] if split.validation_fraction else ["train"]
@@ -125,6 +126,14 @@ class XGBoostEngine(Engine):
             for worker, parts in shares.items()
         }
         return shares, client.gather(found)
+
+    def _keep_resident(self, shares: Shares, schema: Schema) -> Shares:
+        if not suits_dask_cudf(self.compute, schema):
+            return self._map(load_part, shares)
+        return {
+            worker: load_frames(self.compute.client, worker, parts, schema)
+            for worker, parts in shares.items()
+        }
 
     def _parts(self, dataset: Dataset, split: Split) -> Shares:
         return {

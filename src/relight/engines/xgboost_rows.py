@@ -30,11 +30,12 @@ class Split:
     def needs_hash(self) -> bool:
         return bool(self.test_fraction or self.validation_fraction)
 
+    def sort(self, batch: Batch) -> "ResidentPart":
+        return ResidentPart({role: self.select(batch, role) for role in ROLES})
+
     def select(self, batch: Batch, role: Role) -> Rows:
-        assert batch.target is not None
-        wanted = np.isfinite(batch.target)
-        if batch.usable is not None:
-            wanted &= batch.usable
+        target = labels(batch)
+        wanted = np.isfinite(target)
         train_from = self.test_fraction + self.validation_fraction * (1 - self.test_fraction)
         low, high = {
             "test": (0.0, self.test_fraction),
@@ -44,9 +45,9 @@ class Split:
         hashes = 0.0 if batch.split is None else batch.split
         wanted &= (low <= hashes) & (hashes < high)
         if wanted.all():
-            return Rows(as_float32(batch.features), batch.target)
+            return Rows(as_float32(batch.features), target)
         positions = array_module(batch.features).asarray(np.flatnonzero(wanted))
-        return Rows(as_float32(batch.features[positions]), batch.target[wanted])
+        return Rows(as_float32(batch.features[positions]), target[wanted])
 
 
 @dataclass(frozen=True)
@@ -78,8 +79,7 @@ Part = ResidentPart | StreamedPart
 
 
 def load_part(part: StreamedPart) -> ResidentPart:
-    batch = part.read()
-    return ResidentPart({role: part.split.select(batch, role) for role in ROLES})
+    return part.split.sort(part.read())
 
 
 def keep_test_rows(part: ResidentPart) -> ResidentPart:
@@ -90,20 +90,26 @@ def roles_present(parts: Sequence[Part], roles: Sequence[Role]) -> set[Role]:
     return {role for role in roles if any(len(part.rows(role).target) for part in parts)}
 
 
+def labels(batch: Batch) -> NDArray[np.float64]:
+    """The target, with NaN for each row that is neither to be trained on nor scored."""
+    if batch.target is None:
+        return np.full(batch.features.shape[0], np.nan)
+    return batch.target if batch.usable is None else np.where(batch.usable, batch.target, np.nan)
+
+
 def missing_value(schema: Schema) -> float:
     """XGBoost reads an absent sparse entry as missing, so a stored zero must mean the same."""
     return 0.0 if schema.sparse else np.nan
 
 
 def as_float32(features: Any) -> Any:
-    """XGBoost works in float32 and refuses infinities, so they become missing values."""
+    """XGBoost works in float32 and refuses infinities, so what overflows becomes missing."""
+    if features.dtype == np.float32:
+        return features
     with np.errstate(over="ignore"):
-        features = features.astype(np.float32, copy=False)
-    sparse = is_sparse(features)
-    infinite = array_module(features).isinf(features.data if sparse else features)
-    if infinite.any():
-        features = features.copy()
-        (features.data if sparse else features)[infinite] = np.nan
+        features = features.astype(np.float32)
+    values = features.data if is_sparse(features) else features
+    values[array_module(values).isinf(values)] = np.nan
     return features
 
 
