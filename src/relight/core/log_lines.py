@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-_COLOUR = re.compile(r"\[[0-9;?]{0,20}[A-Za-z]")
+_COLOUR = re.compile(r"\x1b\[[0-9;?]{0,20}[A-Za-z]")
 _ESCAPED_COLOUR = ("\\u001b", "\\x1b", "\\033")
 _FRAME = re.compile(r'File \\?"[^"]{1,300}", line \d')
 _QUOTED_CODE = re.compile(
@@ -16,7 +16,7 @@ _LONGEST_LINE = 4000
 _OVERLAP = 400
 _REPEATS_KEPT = 20
 _FILTER_ABOVE = 500_000
-_NO_DIGITS = str.maketrans("", "", "0123456789")
+_NO_HEX_DIGITS = str.maketrans("", "", "0123456789abcdef")
 
 
 def decode(raw: bytes) -> str:
@@ -38,7 +38,7 @@ def candidate_lines(text: str, words: Iterable[str]) -> list[str]:
     last_of_kind: dict[str, int] = {}
     kept = set()
     for index in indices:
-        kind = lines[index].translate(_NO_DIGITS)
+        kind = lines[index].translate(_NO_HEX_DIGITS)
         repeats[kind] += 1
         last_of_kind[kind] = index
         if repeats[kind] <= _REPEATS_KEPT:
@@ -52,14 +52,14 @@ def _unescape(text: str) -> str:
     text = text.encode("utf-8", "replace").decode()
     for escape in _ESCAPED_COLOUR:
         text = text.replace(escape, "\x1b")
-    text = re.sub("\x1b" + _COLOUR.pattern, "", text)
+    text = _COLOUR.sub("", text)
     for escape, plain in (("\\\\n", "\n"), ("\\n", "\n"), ("\\'", "'"), ("\r\n", "\n")):
         text = text.replace(escape, plain)
     return text
 
 
 def _split(text: str) -> Iterator[str]:
-    for line in text.splitlines():
+    for line in filter(None, text.splitlines()):
         if len(line) <= _LONGEST_LINE:
             yield line
         else:

@@ -11,7 +11,7 @@ _SECRET_WORD = (
 )
 _SECRET_NAME = re.compile(rf"(?i){_SECRET_WORD}(?![a-z])|_(?:key|pass|pwd|pat|auth|dsn)$")
 _NOT_SECRET_NAME = re.compile(r"(?i)_(?:file|path|dir|url|enabled|timeout)$")
-_VALUE = r"""(?:\\?"[^"\n]{1,4096}"|'[^'\n]{1,4096}'|[^\s"',;&]+)"""
+_VALUE = r"""(?!\[redacted])(?:\\?"[^"\n]{1,4096}"|'[^'\n]{1,4096}'|[^\s"',;&]+)"""
 
 # Each keeps its first group and masks the rest. Every repeat is bounded or cannot backtrack.
 _PATTERNS = [
@@ -25,6 +25,7 @@ _PATTERNS = [
         r"(?i)([?&;](?:[\w-]{0,20}signature|sig|key|awsaccesskeyid|sharedaccesskey)=)[^\s&\"']+",
         rf"(?i)({_SECRET_WORD}(?:_id)?\\?[\"']?[ \t]{{0,8}}[:=][ \t]{{0,8}}){_VALUE}",
         rf"(_(?:KEY|PASS|PWD|PAT|AUTH|DSN)\\?[\"']?[ \t]{{0,8}}[:=][ \t]{{0,8}}){_VALUE}",
+        r"""(["']key["']: ?)["'](?=[A-Za-z0-9/+]{12})[A-Za-z0-9/+=]+["']""",  # As in fsspec.
         rf"(?i)(--[\w-]{{0,30}}{_SECRET_WORD} +){_VALUE}",
         r"()\b(?:(?:AKIA|ASIA)[A-Z0-9]{16}|(?:gh[pousr]|github_pat|hf|pn[ub])_\w{20,}"
         r"|(?:xox[abprs]|glpat|sk|pypi)-[\w-]{20,}|AIza[\w-]{35}|eyJ[\w-]{8,}[\w.-]{20,})",

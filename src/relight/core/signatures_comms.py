@@ -53,8 +53,8 @@ NCCL = (
         "These GPUs cannot reach each other's memory. Set NCCL_P2P_DISABLE=1, or use GPUs of one "
         "kind with ACS and the IOMMU off, and let every worker see every GPU of its host.",
         """peer access is not supported | cudaerrorpeeraccessunsupported
-        cuda_error_peer_access_unsupported | peer mapping resources exhausted
-        nccl warn*cuda ipc | nccl warn*failed to peer | p2p.c*nccl warn*cuda failure""",
+        cuda_error_peer_access_unsupported | peer mapping resources exhausted | nccl warn*cuda ipc
+        nccl warn*failed to peer | p2p.c*nccl warn*cuda failure""",
         unless="out of memory|ucx",
         settings={"NCCL_P2P_DISABLE": "1"},
     ),
@@ -89,9 +89,7 @@ NCCL = (
         Rank.ROOT,
         "NCCL was told to use a network that this host lacks. Unset NCCL_NET and "
         "NCCL_NET_PLUGIN, or set NCCL_NET=Socket.",
-        """nccl warn error: network*not found | failed to initialize any net plugin
-        nccl warn*net/ofi*fail | nccl warn*no net plugin""",
-        unless="net/ofi.*(initiali[sz]|protocol)",
+        """nccl warn error: network*not found | failed to initialize any net plugin""",
         settings={"NCCL_NET": "Socket"},
     ),
     Signature(
@@ -133,7 +131,7 @@ UCX = (
         distributed-ucxx*not installed | distributed-ucxx*is required | install*distributed-ucxx
         libucp.so*cannot open | libucs.so*cannot open | libuct.so*cannot open
         libucm.so*cannot open | libucxx*cannot open | ucx is not initialized
-        ucx*support*has been removed | undefined symbol: ucp_ | undefined symbol: ucs_""",
+        protocol was removed from distributed | undefined symbol: ucp_ | undefined symbol: ucs_""",
         in_warnings=True,
         unless="deprecated|ucx +(debug|diag)",
     ),
@@ -154,17 +152,19 @@ UCX = (
         UCX_ADVICE,
         """destination is unreachable | ucxunreachableerror | ucxconfigerror | ucxnodeviceerror
         ucxunsupportederror | ucx  error | ucx error | ucx fatal | ib_mlx5_log.c
-        ucp_*assertion*failed | ucxmsgtruncated | ucxmessagetruncatederror""",
+        ucx*transport retry count | ucp_*assertion*failed | ucxmsgtruncated
+        ucxmessagetruncatederror""",
         unless=_PEER_LEFT,
         settings=PLAIN_UCX,
     ),
+    Signature("ucx", Rank.HINT, UCX_ADVICE, "ucx*warn*not available", settings=PLAIN_UCX),
     Signature(
         "ucx",
         Rank.SYMPTOM,
         UCX_ADVICE,
         """ucx*error: | ucx  error | ucp.exceptions. | ucxx.exceptions. | ucxcanceled
         ucxconnectionreset | timed out*ucx:// | timed out*ucxx:// | commclosederror*ucx
-        ucx*endpoint timeout""",
+        ucx*endpoint timeout | ucxnotconnected""",
         only_if=r"ucx\w*(error|canceled|reset)|ucxx?://|ucx +error|exceptions\.|<ucx|endpoint",
         settings=PLAIN_UCX,
     ),
@@ -176,9 +176,8 @@ NETWORK = (
         Rank.FAILURE,
         "A process could not listen on its address. Give it an address or interface that belongs "
         "to its host (in a container, the container's own) and a free port.",
-        """cannot assign requested address | can't assign requested address
-        address already in use | failed to bind | is not a valid network interface
-        doesn't have an ipv4 address""",
+        """cannot assign requested address | can't assign requested address | address already in use
+        failed to bind | is not a valid network interface | doesn't have an ipv4 address""",
         unless="nccl|ucx|dashboard|8787|couldn't detect",
     ),
     Signature(
@@ -201,7 +200,9 @@ NETWORK = (
         Rank.FAILURE,
         TRACKER_ADVICE,
         """retry connect to ip | connect to (failed) | socket connect error
-        failed to connect to the tracker | failed to connect to tracker""",
+        failed to connect to the tracker | failed to connect to tracker
+        bootstrap failed to connect to ring | failed to connect to other workers
+        timeout waiting for the tracker | failed to start tracker""",
     ),
     Signature(
         "network",
@@ -216,7 +217,7 @@ NETWORK = (
         NETWORK_ADVICE,
         """timed out trying to connect | timed out during handshake | connection timed out
         failed to bootstrap the communication group | failed to connect to | poll timeout
-        could not connect to the endpoint | connecttimeouterror | tracker*timeout waiting""",
+        could not connect to the endpoint | connecttimeouterror | timed out while connecting""",
         unless="nccl|ucx",
     ),
     Signature(
@@ -227,6 +228,18 @@ NETWORK = (
         connectionreseterror | commclosederror | streamclosederror | broken pipe
         scheduler-connection-lost | lost the connection to the scheduler
         connection to scheduler broken | failed to reconnect to scheduler
-        worker stream died during communication | all connection attempts failed""",
+        worker stream died during communication | all connection attempts failed
+        couldn't gather*keys | workers don't have promised key | allreduce failed | allgather failed
+        broadcast failed | heartbeat to scheduler failed | unable to connect to scheduler
+        failed to communicate with scheduler | another worker is running into error
+        xgboosterror*/collective/ | fatalcommclosederror | scheduler unaware of this worker""",
+    ),
+    Signature(
+        "network",
+        Rank.HINT,
+        NETWORK_ADVICE,
+        "couldn't detect a suitable ip address",
+        only_if="name resolution|not known",
+        in_warnings=True,
     ),
 )

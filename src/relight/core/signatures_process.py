@@ -18,6 +18,8 @@ STALL_ADVICE = (
     "The work stopped making progress. If a step is just slow, use smaller chunks or raise "
     "recovery.stall_timeout; otherwise take the workers' stacks (py-spy dump) to see what waits."
 )
+PAUSED, RESUMED = "memory usage. pausing worker", "memory usage. resuming worker"
+_BLOCKED = "event loop was unresponsive"
 _ON_DEVICE = r"cuda|rmm|cupy|thrust|gpu|\.cuh?\b|device"
 
 MEMORY = (
@@ -46,7 +48,9 @@ MEMORY = (
         curand_status_allocation_failed | cufft_alloc_failed | bad_alloc*rmm | bad_alloc*cuda
         thrust*bad_alloc | .cu*out of memory | out of gpu memory | gpu*out of memory
         exceeded memory limit*rmm | rmm*exceeded memory limit | cupy*outofmemoryerror
-        not enough room to grow | out of device memory""",
+        not enough room to grow | out of device memory | couldn't find any device memory to spill
+        exceeds the maximum pool size | failed to alloc*gpu memory | cudamalloc*failed
+        cudnn_status_alloc_failed | .hpp*out_of_memory | nvmlerror_memory""",
         unless="illegal|launch ?failure|insufficient ?driver|no ?device|ecc ?(error|unc)|assert",
     ),
     Signature(
@@ -61,7 +65,7 @@ MEMORY = (
         "host-memory",
         Rank.HINT,
         HOST_MEMORY_ADVICE,
-        "memory usage. pausing worker | memory use is high but worker has no data to store",
+        f"{PAUSED} | memory use is high but worker has no data to store",
     ),
 )
 
@@ -75,7 +79,8 @@ GPU = (
         fallen off the bus | gpu is lost | gpuislost | nvrm: xid | uncorrectable nvlink
         nvlinkuncorrectable | gpu requires reset | nvmlerror_resetrequired | rminitadapter failed
         unable to determine the device handle for gpu | cudaerrorhardwarestackerror
-        uncontained ecc | contained ecc error | cudaerrorcontained""",
+        invalid access of peer gpu memory | uncontained ecc | contained ecc error
+        cudaerrorcontained""",
         unless=r"\): (45|63|92),|ecc[^:]*: *0\b",
     ),
     Signature(
@@ -94,9 +99,18 @@ GPU = (
         "gpu-fault",
         Rank.SYMPTOM,
         "A CUDA call failed. Restart the workers, and check the GPU with nvidia-smi and dmesg.",
-        """cudaerrorunknown | cuda_error_unknown | cuda error: unknown error | nvmlerror_unknown
+        """cudaerrorunknown | cuda_error_unknown | cuda error: unknown error | contextisdestroyed
+        context_is_destroyed | cublas_status_internal_error | cusolver_status_internal_error
         cublas_status_execution_failed | cusolver_status_execution_failed
-        cudaerrordevicesunavailable | busy or unavailable | cuda_error_device_unavailable""",
+        cublas_status_mapping_error | cusparse_status_execution_failed""",
+    ),
+    Signature(
+        "gpu-fault",
+        Rank.KNOCK_ON,
+        "A CUDA library failed without saying why. Try a newer release, or the blockwise engine.",
+        """cuda error encountered | cusolver error encountered | cublas error encountered
+        cusparse error encountered""",
+        unless="invalid ?(value|arg|conf)",
     ),
 )
 
@@ -107,7 +121,8 @@ PROCESS = (
         STALL_ADVICE,
         """failed to heartbeat | no-workers-timeout | noworkererror | novalidworkererror
         timed out*waiting for*workers to become available | deadlock detected
-        watchdog caught collective operation timeout | blocked for more than*seconds""",
+        watchdog caught collective operation timeout | blocked for more than*seconds
+        stuck in*no-worker | timed out*waiting for*restrictions | only*workers arrived after""",
         unless="nccl",
     ),
     Signature(
@@ -125,17 +140,18 @@ PROCESS = (
         Rank.DEATH,
         WORKER_LOST_ADVICE,
         """killedworker | was killed by | nanny*restarting worker | ^restarting worker$
-        workers died while | worker process died unexpectedly | sigkill | ^killed$
-        exit code 137 | exited with status 137 | exit code -9 | status code: -9
-        due to preemption | due to time limit | due to node failure | terminatedworkererror
-        brokenprocesspool | marked as failed because*workers died""",
+        workers died while | worker process died unexpectedly | sigkill | ^killed$ | exit code 137
+        exited with status 137 | exit code -9 | status code: -9 | due to preemption
+        due to time limit | due to node failure | terminatedworkererror | brokenprocesspool
+        marked as failed because*workers died | the kernel appears to have died
+        illegal instruction (core | process*unexpectedly exited | pod*was evicted""",
         unless="signal (15|2)\\b",
     ),
     Signature(
         "worker-lost",
         Rank.SYMPTOM,
         WORKER_LOST_ADVICE,
-        """invalid worker address | worker process*exited with status | terminate called
+        """invalid worker address | worker process*exited with status | terminate called after
         missing workers | worker*left during active shuffle""",
         unless=r"status 0\b",
     ),
@@ -143,13 +159,10 @@ PROCESS = (
         "worker-lost",
         Rank.KNOCK_ON,
         WORKER_LOST_ADVICE,
-        "caused the cluster to lose | worker process*was killed by signal 15 | lost dependencies",
+        """caused the cluster to lose | worker process*was killed by signal 15
+        lost dependencies""",
     ),
-    Signature(
-        "stall",
-        Rank.HINT,
-        STALL_ADVICE,
-        "event loop was unresponsive",
-        only_if=r"for \d{2,}",
-    ),
+    # Long enough for Dask's connections to time out, so their errors follow from it.
+    Signature("stall", Rank.KNOCK_ON, STALL_ADVICE, _BLOCKED, only_if=r"for ([3-9]\d|\d{3})"),
+    Signature("stall", Rank.HINT, STALL_ADVICE, _BLOCKED, only_if=r"for \d\d"),
 )

@@ -18,7 +18,10 @@ DRIVER_ADVICE = (
     "CUDA cannot use a GPU here. Check that nvidia-smi works (in a container, pass --gpus all), "
     "that CUDA_VISIBLE_DEVICES names a GPU, and that the driver is as new as the CUDA packages."
 )
-_OPTIONAL = "bokeh|jupyter|optional|falling back|ucx +(debug|diag)|libnccl-|libibverbs|dso_loader"
+_OPTIONAL = (
+    "bokeh|jupyter|optional|falling back|ucx +(debug|diag)|libnccl-|libibverbs|dso_loader"
+    r"|- (info|debug) -|\[(info|debug)\]|^\n(info|debug)\b"
+)
 
 ENVIRONMENT = (
     Signature(
@@ -44,6 +47,7 @@ ENVIRONMENT = (
         found no nvidia driver | no nvidia gpu detected | failed to initialize nvml
         cuda driver is a stub | cudaerrorstublibrary | driver on your system is too old
         cudaerrorcallrequiresnewerdriver | no gpus available | must have at least one device
+        cuda_error_stub_library | cudaapierror: [34] | failed to load cuda driver
         libcuda.so*cannot open | libnvidia-ml.so*cannot open""",
         unless=_OPTIONAL,
     ),
@@ -68,13 +72,23 @@ ENVIRONMENT = (
         """cudaerrorinitializationerror | cuda_error_not_initialized | cuda initialized before fork
         cannot re-initialize cuda in forked | cuda error: initialization error
         invalid device ordinal | cudaerrorinvaliddevice:""",
+        unless="nccl warn",
+    ),
+    Signature(
+        "environment",
+        Rank.SYMPTOM,
+        DRIVER_ADVICE + " A GPU in exclusive mode takes only one process.",
+        """cudaerrordevicesunavailable | busy or unavailable | cuda_error_device_unavailable
+        unable to start cuda context | nvmlerror_ | cublas_status_not_initialized
+        cuda_error_invalid_device""",
+        unless=_OPTIONAL,
     ),
     Signature(
         "environment",
         Rank.ROOT,
         GPU_PACKAGES_ADVICE,
         "no module named '",
-        only_if=r"named '(cuml|cupy|cudf|dask_cud|rmm|raft_dask|pylibraft|cuda|numba)",
+        only_if=r"named '((py)?(lib)?(cu(ml|py|df|da|vs)|rmm|raft|kvikio)|dask_cud|numba|nv)",
         unless=_OPTIONAL,
     ),
     Signature(
@@ -103,7 +117,8 @@ ENVIRONMENT = (
         VERSIONS_ADVICE,
         """error: mismatched versions found | error during deserialization of the task graph
         can't get attribute*on <module | unsupported pickle protocol | have different environments
-        code() takes at | code expected at | code() argument | unknown opcode""",
+        code() takes at | code expected at | code() argument | unknown opcode
+        mismatched nccl version | unpickling*incompatible checksums""",
     ),
     Signature(
         "environment",
@@ -115,7 +130,7 @@ ENVIRONMENT = (
     ),
     Signature(
         "environment",
-        Rank.FAILURE,
+        Rank.SYMPTOM,
         "A file or bucket may not be used. Give every worker's user the permission or credentials.",
         """permissionerror | read-only file system | nocredentialserror | accessdenied
         unable to locate credentials""",
@@ -152,6 +167,7 @@ INPUT = (
         n_neighbors must be | n_components must be | n_components should | invalidparametererror
         unknown objective function | unknown metric function | invalid parameter format
         for parameter*exceed bound | for parameter*should be greater | invalid input: '*valid values
+        invalid argument for `device` | num_class should be | must set num_class
         found array with 0 | n_clusters*must be | number of clusters*number of samples""",
     ),
     Signature(
@@ -164,18 +180,22 @@ INPUT = (
         dataframe.dtypes for data must be | feature shape mismatch | features, but*is expecting
         number of columns does not match | inconsistent numbers of samples | feature_names must be
         mismatched dtypes found | invalid categorical value | category not in the training set
-        expected 2d array | training data did not have the following fields | errors.inputerror""",
+        expected 2d array | training data did not have the following fields | errors.inputerror
+        array_interface.h*is not supported | data must has at least 1 column | ^inputerror:
+        number of columns in data must equal | cannot convert float nan to integer
+        worker cannot have empty input | could not convert*with type | cannot convert non-finite
+        sparse input*not supported | sparse data was passed | requires dense data""",
     ),
     Signature(
         "input",
-        Rank.FAILURE,
+        Rank.SYMPTOM,
         "An input file is missing or damaged. Check data.path, and that every worker sees the same "
         "whole files.",
         """parquet magic bytes not found | error tokenizing data | csv parse error | parsererror
         emptydataerror | parquet file size is | couldn't deserialize thrift | unicodedecodeerror
         file signature not found | corrupted header or footer | resolved to no files
         filenotfounderror | nosuchbucket | nosuchkey | arrowinvalid | truncated file""",
-        unless=r"dask-(worker|scratch)-space|/proc/|/sys/|/dev/|\.so\b|\.lock|nvidia-smi|nvcc",
+        unless=r"dask-(worker|scratch)-space|/proc/|/sys/|/dev/|\.so\b|\.lock|nvidia-smi|nvcc|/mp-",
     ),
 )
 
@@ -186,7 +206,7 @@ BUGS = (
         UNKNOWN_ADVICE,
         """keyerror | typeerror | attributeerror | nameerror | indexerror | zerodivisionerror
         valueerror | assertionerror | unboundlocalerror | syntaxerror | notimplementederror
-        recursionerror | overflowerror""",
-        unless="://",
+        recursionerror | overflowerror | runtimeerror""",
+        unless="://|connect|closed|shutdown|cancel|cu\\w+ error|failed to start|reduce failed",
     ),
 )

@@ -79,8 +79,9 @@ def _explain(survey: Survey, outcome: ProbeOutcome, cause: Cause, advice: str) -
         advice = found.advice
     if found.cause in _DEEPER_CAUSES or (found.cause, cause) == ("environment", "network"):
         cause = found.cause
-    if len(outcome.problems) < len(survey.workers):
-        suspects = survey.names(outcome.problems) if cause not in ("nccl", "ucx") else []
+    # In a broken channel, the rank that complains first is rarely the one at fault.
+    if cause in ("environment", *_DEEPER_CAUSES) and len(outcome.problems) < len(survey.workers):
+        suspects = survey.names(outcome.problems)
     if advice == SHARED_GPU_ADVICE:
         suspects = survey.names(sharing_a_gpu(survey))
     elif cause == "nccl" and not settings:

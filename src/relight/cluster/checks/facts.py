@@ -5,7 +5,6 @@ import shutil
 import socket
 import sys
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ from distributed.comm import get_address_host
 
 from relight.cluster.checks.versions import versions
 from relight.cluster.gpus import Gpu, visible_gpus
+from relight.cluster.machine import installed
 
 _MODULES = ("xgboost", "cupy", "cuml", "raft_dask", "ucxx")
 _SETTING_PREFIXES = (
@@ -68,13 +68,9 @@ def gather_facts(worker: Any, with_gpus: bool) -> WorkerFacts:
         memory_total=memory.total,
         shm_free=shutil.disk_usage("/dev/shm").free if Path("/dev/shm").is_dir() else None,
         gpus=visible_gpus() if with_gpus else [],
-        pool_bytes=_pool_bytes() if with_gpus else 0,
+        pool_bytes=pool_bytes() if with_gpus else 0,
         early_context=_had_early_context(),
     )
-
-
-def installed(module: str) -> bool:
-    return find_spec(module) is not None
 
 
 def comms_settings() -> dict[str, str]:
@@ -93,7 +89,7 @@ def _interfaces() -> dict[str, list[str]]:
     return {name: ips for name, ips in found.items() if ips and name not in down}
 
 
-def _pool_bytes() -> int:
+def pool_bytes() -> int:
     # Only a worker that has set RMM up has imported it.
     resources = sys.modules.get("rmm.mr")
     try:

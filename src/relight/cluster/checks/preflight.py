@@ -1,8 +1,8 @@
 """What must hold on this machine before a local cluster can start at all."""
 
 from relight.cluster.checks.context import failed, passed
-from relight.cluster.checks.facts import installed
 from relight.cluster.checks.software import engine_modules
+from relight.cluster.machine import installed
 from relight.core.job import Job
 from relight.core.plan import Plan
 from relight.core.result import CheckResult
