@@ -1,5 +1,8 @@
+import os
+
 import pytest
 
+from relight.flows.server import NO_TELEMETRY, start_server
 from support.clusters import cpu_cluster, gpu_cluster
 from support.machine import has_gpu
 
@@ -22,3 +25,30 @@ def cpu_client():
 def gpu_client():
     with gpu_cluster() as client:
         yield client
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_state(tmp_path_factory):
+    """Keep the tests away from the user's own Relight, Prefect and MLflow."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith(("PREFECT_", "MLFLOW_"))]:
+            patch.delenv(name)
+        patch.setenv("RELIGHT_HOME", str(tmp_path_factory.mktemp("relight-home")))
+        patch.setenv("PREFECT_HOME", str(tmp_path_factory.mktemp("prefect-home")))
+        for name, value in NO_TELEMETRY.items():
+            patch.setenv(name, value)
+        yield
+
+
+@pytest.fixture(scope="session")
+def _shared_server(_private_state):
+    with start_server(full=True) as url:
+        yield url
+
+
+@pytest.fixture
+def prefect_url(_shared_server, monkeypatch, tmp_path):
+    """One real Prefect server for the whole suite, and a RELIGHT_HOME for this test alone."""
+    monkeypatch.setenv("PREFECT_API_URL", _shared_server)
+    monkeypatch.setenv("RELIGHT_HOME", str(tmp_path / "home"))
+    return _shared_server

@@ -1,6 +1,7 @@
 """The errors that Relight raises on purpose."""
 
 from relight.core.evidence import Diagnosis
+from relight.core.result import Result
 
 
 class RelightError(Exception):
@@ -24,3 +25,14 @@ class DiagnosedError(RelightError):
 
     def __str__(self) -> str:
         return "; ".join(self.diagnosis.evidence)
+
+
+class RunFailedError(RelightError):
+    """No plan could finish the run. `result` has its attempts, and the message is its verdict."""
+
+    def __init__(self, result: Result) -> None:
+        super().__init__(result)
+        self.result = result
+
+    def __str__(self) -> str:
+        return self.result.verdict or "The run failed."

@@ -2,12 +2,30 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from relight.core.data_spec import DataSpec
 from relight.core.model_spec import ModelSpec, XGBoostSpec
 from relight.core.nightly_spec import PromotionSpec, ScheduleSpec
 from relight.core.table import Table, choice
+
+
+def _check_size(size: str | int) -> str | int:
+    if byte_count(size) < 2**20:
+        raise ValueError(f"{size!r} is under a megabyte; give a unit, such as '4GiB'")
+    return size
+
+
+def byte_count(size: str | int) -> int:
+    from dask.utils import parse_bytes
+
+    try:
+        return int(parse_bytes(size))
+    except ValueError:
+        raise ValueError(f"{size!r} is not a size, such as '4GiB'") from None
+
+
+Size = Annotated[str | int, AfterValidator(_check_size)]
 
 
 class TLSSpec(Table):
@@ -25,11 +43,11 @@ class ClusterSpec(Table):
         "auto", description="auto uses GPUs where there are any."
     )
     protocol: Annotated[Literal["auto", "ucx", "tcp"], choice] = Field(
-        "auto", description="How workers talk. auto uses UCX between several GPUs, else TCP."
+        "auto", description="How workers talk. auto: UCX for cuML on several GPUs, else TCP."
     )
     n_workers: int | None = Field(None, ge=1, description="Default: one per GPU, or by cores.")
-    memory_limit: str | None = Field(None, description="Host memory per worker, such as '4GiB'.")
-    gpu_memory_limit: str | None = Field(None, description="GPU memory per worker.")
+    memory_limit: Size | None = Field(None, description="Host memory per worker, such as '4GiB'.")
+    gpu_memory_limit: Size | None = Field(None, description="GPU memory per worker.")
     address: str | None = Field(None, description="Attach to the scheduler at this address.")
     scheduler_file: str | None = Field(None, description="Attach to the scheduler in this file.")
     tls: TLSSpec | None = Field(None, description="Certificates for a tls:// scheduler.")
@@ -78,6 +96,9 @@ class OutputSpec(Table):
     """Where results go."""
 
     path: str | None = Field(None, description="The run's folder, or an fsspec URL.")
+    predictions: bool = Field(
+        True, description="false only fits and scores, as for an index that serves other queries."
+    )
     chunk_rows: int | None = Field(
         None, ge=1, description="Rows per prediction file. Default: from memory and row width."
     )
@@ -98,3 +119,9 @@ class Job(Table):
         if self.data.test_fraction is not None:
             return self.data.test_fraction
         return 0.2 if isinstance(self.model, XGBoostSpec) else 0.0
+
+    @model_validator(mode="after")
+    def _engine_suits_device(self) -> Self:
+        if self.model.engine == "cuml" and self.cluster.device == "cpu":
+            raise ValueError('model.engine: cuml needs a GPU, but cluster.device is "cpu"')
+        return self

@@ -1,0 +1,39 @@
+"""The environment that an attempt's process, and so a local cluster, starts in."""
+
+import os
+from pathlib import Path
+
+from prefect.settings import get_current_settings
+
+from relight.cluster.evidence import NCCL_LOGS
+from relight.cluster.machine import local_threads
+from relight.flows.order import Order
+from relight.flows.server import NO_TELEMETRY
+
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+
+
+def attempt_environment(order: Order, scratch: Path) -> dict[str, str]:
+    # PREFECT__ variables tie a process to the runner that started it. The attempt is not that one.
+    inherited = {key: value for key, value in os.environ.items() if not key.startswith("PREFECT__")}
+    defaults = {"DASK_LOGGING__DISTRIBUTED": "warning", "PYTHONFAULTHANDLER": "1", **NO_TELEMETRY}
+    own = {
+        **get_current_settings().to_environment_variables(exclude_unset=True),
+        # Its flow's log goes to the server. The console is for Dask and the native libraries.
+        "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL",
+        "PYTHONUNBUFFERED": "1",
+        "RAPIDS_NO_INITIALIZE": "1",
+    }
+    if order.work.job.cluster.local:
+        defaults |= {"NCCL_DEBUG": "WARN", "NCCL_SOCKET_IFNAME": "lo"}
+        own |= dict.fromkeys(THREAD_VARIABLES, str(local_threads(order.plan)))
+        own |= {"NCCL_DEBUG_FILE": str(scratch / NCCL_LOGS), "TMPDIR": str(scratch)}
+    return defaults | inherited | own | order.plan.env
+
+
+def worker_preload(order: Order) -> list[str]:
+    """What to import once, before CPU workers are forked. GPU workers must start afresh."""
+    if not order.work.job.cluster.local or order.plan.device == "gpu":
+        return []
+    modules = ["distributed", "relight.tasks.predict", "relight.cluster.checks.suite"]
+    return [*modules, "xgboost.dask"] if order.plan.engine == "xgboost" else modules

@@ -1,0 +1,105 @@
+"""Run a flow in this process, on whichever Prefect server there is."""
+
+import logging
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pkgutil import resolve_name
+from typing import Any
+
+from relight.cluster.link import Message
+from relight.core.errors import InputError, RelightError, RunFailedError
+from relight.core.redact import redact
+from relight.core.result import Result
+from relight.flows.prepared import prepared
+from relight.flows.server import NO_TELEMETRY, announced_server, start_server
+from relight.flows.work import Work
+
+CLIENT_RETRIES = 7
+"""With Prefect's back-off, this outlasts a server that is away for four minutes."""
+
+
+def launch(
+    work: Work,
+    parameters: dict[str, Any],
+    on_event: Callable[[Message], None] | None = None,
+) -> Result:
+    """Run the flow named `work.kind`. `work` is what its `parameters` come to."""
+    flow = f"relight.flows.{work.kind}"
+    run_ids = []
+
+    def hear(message: Message) -> None:
+        if message["event"] == "finished":
+            run_ids.append(message["flow_run_id"])
+        if on_event:
+            on_event(message)
+
+    with prefect_session(meanwhile=[flow]), ExitStack() as stack:
+        from prefect.states import Cancelled
+
+        from relight.flows import journal, settle
+
+        stack.callback(journal.listener.reset, journal.listener.set(hear))
+        stack.callback(prepared.reset, prepared.set(work))
+        try:
+            result: Result = resolve_name(f"{flow}:{work.kind}")(**parameters)
+        except RunFailedError as error:
+            if error.result.cause == "input":
+                raise InputError(str(error)) from error
+            raise
+        except Exception:
+            raise
+        except BaseException:
+            for run_id in run_ids:  # Prefect calls Ctrl-C and SIGTERM a crash.
+                settle.force_state(run_id, Cancelled(message="Stopped by a signal."))
+            raise
+    return result
+
+
+@contextmanager
+def prefect_session(*, meanwhile: list[str]) -> Iterator[None]:
+    for key, value in NO_TELEMETRY.items():
+        os.environ.setdefault(key, value)
+    from prefect.settings import get_current_settings, temporary_settings
+
+    with ExitStack() as stack:
+        url = get_current_settings().api.url or announced_server()
+        url = url or stack.enter_context(start_server(meanwhile=meanwhile))
+        stack.enter_context(
+            temporary_settings({"api.url": url}, {"client.max_retries": CLIENT_RETRIES})
+        )
+        from prefect.client.orchestration import get_client
+
+        from relight.tasks.records import flush_records
+
+        stack.enter_context(_quiet_console())
+        with get_client(sync_client=True) as client:
+            if error := client.api_healthcheck():
+                raise RelightError(
+                    redact(f"Cannot use the Prefect server at {url}: {error}. ")
+                    + "Start it, or unset PREFECT_API_URL to use an embedded one."
+                )
+        stack.callback(flush_records, 10)
+        yield
+
+
+@contextmanager
+def _quiet_console() -> Iterator[None]:
+    from prefect.logging.configuration import ensure_logging_setup
+    from prefect.logging.handlers import PrefectConsoleHandler
+
+    ensure_logging_setup()
+    loggers = [logging.getLogger(name) for name in (None, "prefect")]
+    levels = {
+        handler: handler.level
+        for logger in loggers
+        for handler in logger.handlers
+        if isinstance(handler, PrefectConsoleHandler)
+    }
+    for handler in levels:
+        handler.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        for handler, level in levels.items():
+            handler.setLevel(level)

@@ -1,0 +1,66 @@
+"""Turn what was asked for into Work, or raise InputError. No cluster and no server is needed."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any
+
+from relight.core.drill import Drill
+from relight.core.errors import InputError
+from relight.core.job import Job, OutputSpec
+from relight.core.job_file import absolute, parse_job
+from relight.core.model_spec import XGBoostSpec
+from relight.data.sources import open_for_model, open_source
+from relight.engines.catalog import load_model
+from relight.engines.xgboost_params import check_params
+from relight.flows.work import Checkup, Prediction, Training
+from relight.store.bundle import MANIFEST
+from relight.store.folder import Folder
+
+
+def prepare_training(job: Job) -> Training:
+    _check_cluster(job)
+    if isinstance(job.model, XGBoostSpec):
+        check_params(job.model)
+    return Training(job, open_source(job))
+
+
+def prepare_prediction(
+    model: str, tables: Mapping[str, Any], overrides: Mapping[str, Any] | None = None
+) -> Prediction:
+    """`tables` are a job's, less its model."""
+    folder = model_folder(model)
+    stored = load_model(folder)
+    spec = stored.spec.model_copy(update={"engine": "auto"})
+    job = parse_job({"name": "predictions", **tables, "model": spec}, overrides)
+    if job.model.model_copy(update={"engine": "auto"}) != spec:
+        raise InputError("model: a stored model's parameters cannot be changed, only its engine.")
+    _check_cluster(job)
+    digest = hashlib.sha256(folder.read(MANIFEST)).hexdigest()
+    return Prediction(job, open_for_model(job.data, stored.schema), folder, digest)
+
+
+def prepare_checkup(job: Job) -> Checkup:
+    """The job's own output is checked, but the findings go to a folder of their own."""
+    _check_cluster(job)
+    once = job.recovery.model_copy(update={"max_attempts": 1})
+    checkup = job.model_copy(update={"name": "doctor", "recovery": once, "output": OutputSpec()})
+    return Checkup(checkup, open_source(job), job.output.path)
+
+
+def prepare_drill(text: str | None, job: Job) -> Drill | None:
+    if text and job.cluster.attached:
+        raise InputError("drill: Relight harms no cluster that it did not start.")
+    return Drill.parse(text) if text else None
+
+
+def model_folder(model: str) -> Folder:
+    """Where a model is stored, given its folder or its run's."""
+    folder = Folder(absolute(model))
+    return folder / "model" if folder.exists(f"model/{MANIFEST}") else folder
+
+
+def _check_cluster(job: Job) -> None:
+    if not job.cluster.local:
+        from relight.cluster.remote import check_cluster_spec
+
+        check_cluster_spec(job.cluster)

@@ -1,0 +1,92 @@
+"""The Prefect server that runs use: the configured one, `relight up`'s, or one of their own."""
+
+import importlib
+import json
+import os
+import socket
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import httpx
+
+from relight.cluster.process_group import ProcessGroup
+from relight.core.errors import RelightError
+from relight.store.home import relight_home
+from relight.store.locks import queue_for
+
+START_SECONDS = 300
+NO_TELEMETRY = {
+    "DO_NOT_TRACK": "1",
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
+}
+_EMBEDDED = {
+    # No UI and no scheduler: it only records this run.
+    "PREFECT_UI_ENABLED": "false",
+    "PREFECT__SERVER_EPHEMERAL": "1",
+    "PREFECT_API_BLOCKS_REGISTER_ON_START": "false",
+}
+
+
+def announcement_file() -> Path:
+    """Where `relight up` writes {"url": ...}, so that runs started by hand find its server."""
+    return relight_home() / "server.json"
+
+
+def announced_server() -> str | None:
+    with suppress(OSError, ValueError, KeyError):
+        url = str(json.loads(announcement_file().read_text())["url"])
+        if is_healthy(url):
+            return url
+    return None
+
+
+def is_healthy(url: str) -> bool:
+    try:
+        return httpx.get(f"{url}/health", timeout=5, trust_env=False).is_success
+    except httpx.HTTPError:
+        return False
+
+
+@contextmanager
+def start_server(
+    *, port: int | None = None, full: bool = False, meanwhile: Sequence[str] = ()
+) -> Iterator[str]:
+    """Serve on loopback, from the database under RELIGHT_HOME. Yields the API's URL.
+
+    `full` adds the UI, schedules and automations. The modules `meanwhile` are imported while the
+    server starts.
+    """
+    home = relight_home() / "prefect"
+    port = port or _free_port()
+    url, log = f"http://127.0.0.1:{port}/api", home / "server.log"
+    env = NO_TELEMETRY | dict(os.environ) | ({} if full else _EMBEDDED)
+    env |= {"PREFECT_HOME": str(home), "PREFECT_API_URL": url, "PREFECT__SERVER_FINAL": "1"}
+    command = [sys.executable, "-P", "-m", "uvicorn", "--factory"]
+    command += ["prefect.server.api.server:create_app", "--host", "127.0.0.1", "--port", str(port)]
+    command += ["--log-level", "warning", "--lifespan", "on", "--timeout-graceful-shutdown", "1"]
+    with ExitStack() as stack:
+        with queue_for(home / "starting.lock"):  # Two servers must not both migrate the database.
+            server = stack.enter_context(ProcessGroup(command, env=env, log=log, grace=5))
+            for module in meanwhile:
+                importlib.import_module(module)
+            deadline = time.monotonic() + START_SECONDS
+            while not (_listening(port) and is_healthy(url)):
+                if server.process.poll() is not None or time.monotonic() > deadline:
+                    raise RelightError(f"Prefect's server did not start. Its log is {log}.")
+                time.sleep(0.1)
+        yield url
+
+
+def _listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])

@@ -1,0 +1,109 @@
+"""Leave nothing Running in Prefect after processes were killed before they could say so.
+
+As a script it settles the run of a supervisor that was itself killed.
+"""
+
+import shutil
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from uuid import UUID
+
+import httpx
+from prefect.client.orchestration import SyncPrefectClient, get_client
+from prefect.client.schemas.filters import FlowRunFilter, TaskRunFilter
+from prefect.context import FlowRunContext
+from prefect.exceptions import ObjectNotFound
+from prefect.states import Crashed, State
+
+UNFINISHED = {"type": {"any_": ["SCHEDULED", "PENDING", "RUNNING", "CANCELLING"]}}
+RECORD_SECONDS = 30
+OUTAGE_SECONDS = 600
+
+
+def await_server(while_away: Callable[[], None]) -> None:
+    """An attempt cannot start without the server, though it can go on without it."""
+    deadline = time.monotonic() + OUTAGE_SECONDS
+    while time.monotonic() < deadline:
+        with get_client(sync_client=True) as client:
+            if client.api_healthcheck() is None:
+                return
+        while_away()
+        time.sleep(2)
+
+
+def close_flow_run(flow_run_id: str | UUID, state: State[Any]) -> None:
+    """Force a flow run into a final state, unless it reached one itself."""
+    with suppress(httpx.HTTPError, ObjectNotFound), get_client(sync_client=True) as client:
+        current = client.read_flow_run(UUID(str(flow_run_id))).state
+        if not (current and current.is_final()):
+            client.set_flow_run_state(flow_run_id, state, force=True)
+
+
+def force_state(flow_run_id: str, state: State[Any]) -> None:
+    with suppress(httpx.HTTPError, ObjectNotFound), get_client(sync_client=True) as client:
+        client.set_flow_run_state(flow_run_id, state, force=True)
+
+
+def await_record(task_run_id: UUID) -> None:
+    """Wait until the server shows a finished task. Then it has heard of all earlier ones too."""
+    deadline = time.monotonic() + RECORD_SECONDS
+    with suppress(httpx.HTTPError), get_client(sync_client=True) as client:
+        while time.monotonic() < deadline:
+            with suppress(ObjectNotFound):
+                if (state := client.read_task_run(task_run_id).state) and state.is_final():
+                    return
+            time.sleep(0.1)
+
+
+def crash_leftovers(flow_run_id: str | UUID, why: str) -> None:
+    """Crash every unfinished task run and subflow below a flow run."""
+    with suppress(httpx.HTTPError), get_client(sync_client=True) as client:
+        _crash_below(client, UUID(str(flow_run_id)), Crashed(message=why))
+
+
+def crash_killed_run(flow_run_id: str) -> None:
+    why = "The supervisor was killed."
+    crash_leftovers(flow_run_id, why)
+    close_flow_run(flow_run_id, Crashed(message=why))
+
+
+def settle_command(scratch: Path) -> list[str]:
+    """What to run if this process dies during an attempt."""
+    context = FlowRunContext.get()
+    assert context and context.flow_run, "attempts are started by a flow"
+    run = context.flow_run
+    return [sys.executable, "-P", "-m", __name__, str(scratch), str(run.id), str(run.run_count)]
+
+
+def _crash_below(client: SyncPrefectClient, parent: UUID, state: State[Any]) -> None:
+    children = client.read_flow_runs(
+        flow_run_filter=FlowRunFilter.model_validate({"parent_flow_run_id": {"any_": [parent]}})
+    )
+    for child in children:
+        if not (child.state and child.state.is_final()):
+            client.set_flow_run_state(child.id, state, force=True)
+    runs = [parent, *(child.id for child in children)]
+    unfinished = TaskRunFilter.model_validate({"flow_run_id": {"any_": runs}, "state": UNFINISHED})
+    settled: set[UUID] = set()
+    # The server answers a page at a time.
+    while page := {run.id for run in client.read_task_runs(task_run_filter=unfinished)} - settled:
+        for task_run_id in page:
+            client.set_task_run_state(task_run_id, state, force=True)
+        settled |= page
+
+
+def _settle_orphan(scratch: str, flow_run_id: str, run_count: str) -> None:
+    shutil.rmtree(scratch, ignore_errors=True)
+    with suppress(httpx.HTTPError), get_client(sync_client=True) as client:
+        run = client.read_flow_run(UUID(flow_run_id))
+        retried = run.run_count != int(run_count) or (run.state and run.state.is_scheduled())
+        if not retried:
+            crash_killed_run(flow_run_id)
+
+
+if __name__ == "__main__":
+    _settle_orphan(*sys.argv[1:])

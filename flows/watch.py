@@ -1,0 +1,203 @@
+"""Start an attempt's process, watch it from outside, and tear it down however it ends."""
+
+import shutil
+import signal
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import cloudpickle
+import psutil
+from prefect import task
+from prefect.cache_policies import NO_CACHE
+
+from relight.cluster import evidence as traces
+from relight.cluster.cpu_meter import CpuMeter
+from relight.cluster.link import Message, Receiver
+from relight.cluster.process_group import ProcessGroup
+from relight.core import watchdog
+from relight.core.evidence import Diagnosis, Evidence, MemorySample
+from relight.core.result import Metrics
+from relight.flows.attempt_process import ORDER
+from relight.flows.environment import attempt_environment, worker_preload
+from relight.flows.order import Order
+from relight.flows.settle import settle_command
+
+TICK_SECONDS = 0.25
+AFTERMATH_SECONDS = 0.7
+"""An error or a death is often the first sign of something else: wait for the rest."""
+LOCAL_GRACE, ATTACHED_GRACE, CLUSTER_CLASS_GRACE = 2.0, 3.0, 60.0
+EXIT_SECONDS = 30.0
+MEMORY_SAMPLES = 4000
+
+
+@dataclass(frozen=True)
+class Ending:
+    metrics: Metrics | None
+    """None if the attempt failed."""
+    evidence: Evidence
+
+
+def run_attempt(
+    order: Order, on_message: Callable[[Message], None], locks: Sequence[int], earlier_stalls: int
+) -> Ending:
+    cluster = order.work.job.cluster
+    grace = (
+        LOCAL_GRACE
+        if cluster.local
+        else ATTACHED_GRACE
+        if cluster.attached
+        else CLUSTER_CLASS_GRACE
+    )
+    with ExitStack() as stack:
+        scratch = Path(tempfile.mkdtemp(prefix="relight-"))
+        stack.callback(shutil.rmtree, scratch, ignore_errors=True)
+        (scratch / ORDER).write_bytes(cloudpickle.dumps(order))
+        link = Receiver()
+        stack.callback(link.close)
+        module = [sys.executable, "-P", "-m", "relight.flows.attempt_process"]
+        group = ProcessGroup(
+            [*module, str(scratch), str(link.sending_end), *worker_preload(order)],
+            env=attempt_environment(order, scratch),
+            log=scratch / traces.ATTEMPT_LOG,
+            grace=grace,
+            pass_fds=[link.sending_end],
+            locks=locks,
+            if_orphaned=settle_command(scratch),
+        )
+        stack.enter_context(group)
+        watch = _Watch(order, group, link, scratch, on_message, earlier_stalls)
+        ending = watch.until_it_ends(patience=EXIT_SECONDS + grace)
+        end_processes(group)
+        return ending
+
+
+@task(name="end processes", cache_policy=NO_CACHE, persist_result=False)
+def end_processes(group: ProcessGroup) -> None:
+    group.end()
+
+
+class _Watch:
+    def __init__(
+        self,
+        order: Order,
+        group: ProcessGroup,
+        link: Receiver,
+        scratch: Path,
+        on_message: Callable[[Message], None],
+        earlier_stalls: int,
+    ) -> None:
+        job = order.work.job
+        self._local = job.cluster.local
+        self._group, self._link, self._scratch, self._on_message = group, link, scratch, on_message
+        queued = job.cluster.cluster_class
+        self._watchdog = watchdog.Watchdog(
+            time.monotonic(),
+            stall_timeout=job.recovery.stall_timeout,
+            start_seconds=watchdog.QUEUED_START_SECONDS if queued else watchdog.START_SECONDS,
+            earlier_stalls=earlier_stalls,
+        )
+        self._driver = CpuMeter(psutil.Process(group.process.pid))
+        self._measured_at = 0.0
+        self._log_position = 0
+        self._workers: dict[int, str] = {}
+        self._memory: list[MemorySample] = []
+        self._metrics: Metrics | None = None
+        self._error: Message | None = None
+
+    def until_it_ends(self, patience: float) -> Ending:
+        verdict = None
+        while self._metrics is None and not (self._error or verdict or self._exited):
+            self._listen(TICK_SECONDS)
+            verdict = self._watchdog.verdict(time.monotonic())
+        if self._metrics is None:
+            noticed_at = time.time()
+            self._listen_for(AFTERMATH_SECONDS)
+        if self._metrics is None:
+            self._on_message({"event": "fault-noticed", "time": noticed_at})
+            return Ending(None, self._gather_evidence(verdict))
+        self._listen_for(patience)  # The answer is stored; the attempt is closing its cluster.
+        return Ending(
+            self._metrics, Evidence(logs=traces.read_logs(self._scratch), memory=self._memory)
+        )
+
+    @property
+    def _exited(self) -> bool:
+        return self._group.process.poll() is not None
+
+    def _listen_for(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline and not self._exited:
+            self._listen(0.05)
+        self._listen(0)
+
+    def _listen(self, seconds: float) -> None:
+        for message in self._link.receive(seconds):
+            self._hear(message, time.monotonic())
+        now = time.monotonic()
+        if now - self._measured_at >= 2 * TICK_SECONDS:
+            self._measured_at = now
+            self._follow_log()
+            with suppress(psutil.NoSuchProcess):
+                if (cpu := self._driver.read()) is not None:
+                    self._watchdog.see_driver(cpu, now)
+
+    def _hear(self, message: Message, now: float) -> None:
+        match message["event"]:
+            case "pulse":
+                self._watchdog.see_cluster(watchdog.Pulse(**message["pulse"]), now)
+                self._remember([MemorySample(**sample) for sample in message["memory"]])
+                return
+            case "stage":
+                self._watchdog.enter(message["stage"], now)
+            case "progress":
+                self._watchdog.progress(now, whole_step=message["whole_step"])
+            case "cluster-up":
+                self._workers = {each["pid"]: each["name"] for each in message["workers"]}
+            case "outcome":
+                self._metrics = message["metrics"]
+            case "error":
+                self._error = message
+        self._on_message(message)
+
+    def _remember(self, samples: list[MemorySample]) -> None:
+        self._memory += samples
+        if len(self._memory) > MEMORY_SAMPLES:
+            # Thin the older half, so that a whole night fits and the last moments stay exact.
+            older, newer = self._memory[: MEMORY_SAMPLES // 2], self._memory[MEMORY_SAMPLES // 2 :]
+            by_worker = sorted(older, key=lambda sample: sample.worker)
+            self._memory = sorted(by_worker[::2], key=lambda sample: sample.time) + newer
+
+    def _follow_log(self) -> None:
+        with (self._scratch / traces.ATTEMPT_LOG).open("rb") as log:
+            log.seek(self._log_position)
+            text = log.read(2**20)
+        text = text[: text.rfind(b"\n") + 1] if len(text) < 2**20 else text
+        self._log_position += len(text)
+        for line in text.decode(errors="replace").splitlines():
+            self._on_message({"event": "log", "line": line})
+
+    def _gather_evidence(self, verdict: Diagnosis | None) -> Evidence:
+        code = self._group.process.poll()
+        observed = verdict or self._watchdog.verdict(time.monotonic())
+        if self._error and self._error["diagnosis"]:
+            reported = Diagnosis(**self._error["diagnosis"])
+            observed = reported if reported.lasting else observed or reported
+        if code is not None and code < 0 and not self._error:
+            observed = watchdog.driver_died(f"was ended by {signal.Signals(-code).name}")
+        if self._workers and not self._local and code is None:
+            traces.ask_for_worker_logs(self._scratch)
+        logs = traces.read_logs(self._scratch)
+        pids = [self._group.process.pid, *(self._workers if self._local else ())]
+        return Evidence(
+            observed=observed,
+            exception=self._error["traceback"] if self._error else "",
+            logs=logs,
+            stacks=traces.read_stacks(self._scratch, self._group, pids),
+            exit_signals=traces.worker_exit_signals(logs, self._workers),
+            memory=self._memory,
+        )

@@ -1,0 +1,5 @@
+import sys
+
+from relight.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,66 @@
+"""The Python API."""
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from relight.core.job import Job
+from relight.core.job_file import load_job, parse_job
+from relight.core.result import Result
+from relight.engines import catalog
+from relight.engines.base import Model
+from relight.flows import prepare
+from relight.flows.launch import launch
+
+Location = str | os.PathLike[str]
+OnEvent = Callable[[dict[str, Any]], None]
+
+
+def run(
+    job: Job | Mapping[str, Any] | Location,
+    *,
+    out: Location | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    drill: str | None = None,
+    on_event: OnEvent | None = None,
+) -> Result:
+    """Fit a model, score it and predict every row, as `relight run` does.
+
+    `job` is a job file, its tables as a dict, or a Job. Raises InputError for a mistake in the job
+    or its data, and RunFailedError if no plan could finish it.
+    """
+    overrides = _with_output(overrides, out)
+    if isinstance(job, str | os.PathLike):
+        job = load_job(job, overrides)
+    else:
+        job = parse_job(dict(job), overrides)
+    prepare.prepare_drill(drill, job)
+    parameters = job.model_dump(exclude={"schedule", "promotion"}) | {"drill": drill}
+    return launch(prepare.prepare_training(job), parameters, on_event)
+
+
+def predict(
+    model: Location,
+    data: Location | Mapping[str, Any],
+    *,
+    out: Location,
+    overrides: Mapping[str, Any] | None = None,
+    on_event: OnEvent | None = None,
+) -> Result:
+    """Apply a stored model to files, in chunks on a cluster, as `relight predict` does.
+
+    `data` is a path, or a job's `[data]` table as a dict.
+    """
+    tables = {"data": dict(data) if isinstance(data, Mapping) else {"path": os.fspath(data)}}
+    work = prepare.prepare_prediction(os.fspath(model), tables, _with_output(overrides, out))
+    parameters = work.job.model_dump(include={"data", "cluster", "recovery", "output"})
+    return launch(work, parameters | {"model": work.model.url}, on_event)
+
+
+def load_model(path: Location) -> Model:
+    """Open a model's folder, its run's folder, or `name@champion`. This needs no cluster."""
+    return catalog.load_model(prepare.model_folder(os.fspath(path)))
+
+
+def _with_output(overrides: Mapping[str, Any] | None, out: Location | None) -> dict[str, Any]:
+    return {**(overrides or {}), **({"output.path": os.fspath(out)} if out else {})}

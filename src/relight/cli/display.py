@@ -1,0 +1,109 @@
+"""What a run shows in the terminal: a bar per stage, then a summary."""
+
+from typing import Any, Self
+
+from rich.console import Console
+from rich.panel import Panel
+from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
+from rich.text import Text
+
+from relight.core.plan import Plan
+from relight.core.redact import redact
+from relight.core.result import Result
+from relight.report.wording import counted, duration, figure
+
+
+class Display:
+    """On standard error. Where that is no terminal, a line per stage takes the place of bars."""
+
+    def __init__(self, *, verbose: bool) -> None:
+        self._verbose = verbose
+        self._console = Console(stderr=True, highlight=False, markup=False, emoji=False)
+        self._bars = Progress(
+            TextColumn("  {task.description:<10}"),
+            BarColumn(),
+            TimeElapsedColumn(),
+            TextColumn("{task.fields[detail]}", markup=False),
+            console=self._console,
+            disable=not self._console.is_terminal,
+            refresh_per_second=4,
+        )
+        self._bar: TaskID | None = None
+        self._stage = ""
+
+    def __enter__(self) -> Self:
+        self._bars.start()
+        self._begin("validate")
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._bars.disable:
+            self._bars.stop()
+
+    def show(self, event: dict[str, Any]) -> None:
+        match event["event"]:
+            case "attempt-started":
+                self._say(f"Attempt {event['attempt']}: {Plan(**event['plan']).label}", "bold")
+                self._begin("start")
+            case "stage":
+                self._begin(event["stage"])
+            case "progress" if self._bar is not None:
+                detail = f"{event['done']:,}/{event['total']:,}"
+                if event["loss"] is not None:
+                    detail += f"  loss {event['loss']:.6g}"
+                self._bars.update(
+                    self._bar, completed=event["done"], total=event["total"], detail=detail
+                )
+            case "resumed":
+                self._say(f"Resuming from step {event['step']}.")
+            case "drill":
+                self._say(f"Drill: {event['fault']}.", "magenta")
+            case "notice" | "queued":
+                self._say(event["text"], "yellow")
+            case "check" if event["check"]["status"] == "warn":
+                check = event["check"]
+                self._say(f"{check['name']}: {redact(check['evidence'])} {check['fix']}", "yellow")
+            case "attempt-failed":
+                self._end(detail="failed")
+                seen = "".join(f"\n  {line}" for line in event["evidence"][:3])
+                self._say(f"Attempt {event['attempt']} failed: {event['cause']}{seen}", "red")
+                self._say(event["remedy"])
+            case "finished":
+                self._end(
+                    **({"completed": 1, "total": 1} if event["status"] == "completed" else {})
+                )
+            case "log" if self._verbose:
+                self._say(redact(event["line"]), "dim")
+
+    def _begin(self, stage: str) -> None:
+        if stage != self._stage:
+            self._end(completed=1, total=1)
+            self._stage = stage
+            self._bar = self._bars.add_task(stage, total=None, detail="")
+            if self._bars.disable and stage != "validate":
+                self._say(f"  {stage}")
+
+    def _end(self, **look: Any) -> None:
+        if self._bar is not None:
+            self._bars.update(self._bar, **look)
+            self._bars.stop_task(self._bar)
+        self._bar, self._stage = None, ""
+
+    def _say(self, text: str, style: str | None = None) -> None:
+        self._console.print(text, style=style, soft_wrap=True)
+
+
+def show_summary(result: Result) -> None:
+    console = Console(highlight=False, markup=False, emoji=False, soft_wrap=True)
+    tries = f", after {len(result.attempts)} attempts" if len(result.attempts) > 1 else ""
+    console.print(
+        f"{result.name}: {counted(result.rows or 0, 'row')} in {duration(result.seconds)}, "
+        f"with {result.attempts[-1].plan.label}{tries}",
+        style="bold green",
+    )
+    for name, value in result.metrics.items():
+        console.print(f"  {name:<26}{figure(value)}")
+    console.print(f"  {'results':<26}{result.path}")
+    if result.fallback:
+        warning = Panel(Text(result.fallback), title="Fallback", border_style="bold yellow")
+        console.print(warning, soft_wrap=False)

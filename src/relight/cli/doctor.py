@@ -1,0 +1,45 @@
+"""`relight doctor`."""
+
+import json
+from argparse import Namespace
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from relight.cli.display import Display
+from relight.cli.jobs import DEMO, overrides
+from relight.core.errors import RunFailedError
+from relight.core.job_file import load_job, parse_job
+from relight.core.result import CheckResult
+from relight.flows.launch import launch
+from relight.flows.prepare import prepare_checkup
+
+_STYLES = {"pass": "green", "warn": "yellow", "fail": "bold red", "skip": "dim"}
+
+
+def doctor(arguments: Namespace) -> int:
+    changes = overrides(arguments)
+    job = load_job(arguments.job, changes) if arguments.job else parse_job(DEMO, changes)
+    work = prepare_checkup(job)
+    parameters = job.model_dump(include={"cluster", "data", "model", "output"})
+    try:
+        with Display(verbose=arguments.verbose) as display:
+            result = launch(work, parameters, display.show)
+    except RunFailedError as error:
+        result = error.result
+    attempt = result.attempts[-1]
+    checks = attempt.checks
+    if attempt.diagnosis and not any(check.status == "fail" for check in checks):
+        seen, fix = "; ".join(attempt.diagnosis.evidence), attempt.diagnosis.advice
+        checks.append(CheckResult(name="cluster", status="fail", evidence=seen, fix=fix))
+    if arguments.json:
+        listed = [check.model_dump(exclude={"diagnosis"}) for check in checks]
+        print(json.dumps({"ok": not attempt.diagnosis, "checks": listed}, indent=1))
+    else:
+        table = Table("Check", "Status", "Found", title=Text(attempt.plan.label))
+        for check in checks:
+            found = Text(check.evidence).append(f"\nFix: {check.fix}" if check.fix else "", "bold")
+            table.add_row(check.name, Text(check.status, _STYLES[check.status]), found)
+        Console().print(table)
+    return 1 if attempt.diagnosis else 0

@@ -1,0 +1,52 @@
+"""The commands that run or read a job."""
+
+import time
+from argparse import Namespace
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from rich.console import Console
+
+from relight import api
+from relight.cli.display import Display, show_summary
+from relight.cli.validate import show_understanding
+from relight.core.job_file import load_job, parse_setting
+from relight.core.result import Result
+from relight.flows.prepare import prepare_training
+from relight.store.home import default_run_folder
+
+DEMO = {"name": "demo", "data": {"kind": "blobs"}, "model": {"kind": "kmeans", "n_clusters": 5}}
+
+
+def demo(arguments: Namespace) -> int:
+    # A new folder each time: a demo that only resumed would show nothing.
+    out = arguments.out or default_run_folder("demo", time.strftime("%Y%m%d-%H%M%S"))
+    return _watch(arguments, partial(api.run, DEMO, out=out, drill=arguments.drill))
+
+
+def run(arguments: Namespace) -> int:
+    start = partial(api.run, arguments.job, out=arguments.out, drill=arguments.drill)
+    return _watch(arguments, start)
+
+
+def predict(arguments: Namespace) -> int:
+    start = partial(api.predict, arguments.model, arguments.data, out=arguments.out)
+    return _watch(arguments, start)
+
+
+def validate(arguments: Namespace) -> int:
+    job = load_job(arguments.job, overrides(arguments))
+    show_understanding(job, prepare_training(job).source, Console(highlight=False))
+    return 0
+
+
+def overrides(arguments: Namespace) -> dict[str, Any]:
+    return dict(map(parse_setting, arguments.set))
+
+
+def _watch(arguments: Namespace, start: Callable[..., Result]) -> int:
+    with Display(verbose=arguments.verbose) as display:
+        result = start(overrides=overrides(arguments), on_event=display.show)
+    show_summary(result)
+    return 0

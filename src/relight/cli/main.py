@@ -1,0 +1,55 @@
+"""`relight`: parse the command line, run the command, and turn errors into exit codes."""
+
+import argparse
+import signal
+import sys
+from collections.abc import Sequence
+from pkgutil import resolve_name
+from types import FrameType
+
+from relight.cli.arguments import build_parser
+
+FAILED, BAD_INPUT = 1, 2
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = build_parser().parse_args(argv)
+    signal.signal(signal.SIGTERM, _terminate)
+    signal.signal(signal.SIGHUP, signal.getsignal(signal.SIGHUP) or _terminate)  # nohup wins.
+    try:
+        return _run(arguments)
+    except KeyboardInterrupt:
+        print("Cancelled. The same command resumes.", file=sys.stderr)
+        return 128 + signal.SIGINT
+    except BaseException as error:
+        # Prefect raises its own exception for SIGTERM while a flow runs.
+        if number := getattr(error, "signal", None):
+            print("Cancelled. The same command resumes.", file=sys.stderr)
+            return 128 + int(number)
+        raise
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    from relight.core.errors import InputError, RelightError
+    from relight.core.redact import redact
+
+    try:
+        return int(resolve_name(f"relight.cli.{arguments.handler}")(arguments))
+    except RelightError as error:
+        print(f"relight: {redact(str(error))}", file=sys.stderr)
+        return BAD_INPUT if isinstance(error, InputError) else FAILED
+
+
+def explain(arguments: argparse.Namespace) -> int:
+    from relight.cli.explain import explain
+
+    return explain(arguments.file, arguments.json)
+
+
+class _Terminated(BaseException):
+    def __init__(self, number: int) -> None:
+        self.signal = number
+
+
+def _terminate(number: int, _frame: FrameType | None) -> None:
+    raise _Terminated(number)

@@ -1,0 +1,87 @@
+"""Gather what an attempt left in its scratch folder, and keep it for a bug report."""
+
+import faulthandler
+import json
+import os
+import re
+import signal
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from relight.cluster.process_group import ProcessGroup
+from relight.core.errors import StorageError
+from relight.core.evidence import Evidence
+from relight.core.redact import redact
+from relight.store.folder import Folder
+
+ATTEMPT_LOG = "attempt.log"
+WORKER_LOGS = "workers.log"
+NCCL_LOGS = "nccl.%p.log"
+LOGS_WANTED = "logs-wanted"
+"""While this file exists, the attempt's monitor owes us its workers' logs."""
+STACKS = "stacks"
+STACK_SIGNAL = signal.SIGUSR2
+LOG_TAIL_BYTES = 2 * 2**20
+_KILLED = re.compile(r"Worker process (\d+) was killed by signal (\d+)")
+
+
+def dump_stacks_on_signal(folder: Path, name: str) -> None:
+    """faulthandler needs no GIL, so it works on a process that is stuck in native code."""
+    folder.mkdir(exist_ok=True)
+    descriptor = os.open(folder / f"{name}.txt", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    faulthandler.register(STACK_SIGNAL, descriptor, all_threads=True)
+
+
+def read_stacks(scratch: Path, group: ProcessGroup, pids: Iterable[int]) -> str:
+    """Only for processes that called `dump_stacks_on_signal`, and that are about to be ended."""
+    for pid in pids:
+        group.signal(pid, STACK_SIGNAL)
+        group.signal(pid, signal.SIGCONT)
+    time.sleep(0.3)
+    dumps = {path.stem: _tail(path) for path in sorted((scratch / STACKS).glob("*.txt"))}
+    return "\n".join(f"== {name}\n{text}" for name, text in dumps.items() if text)
+
+
+def ask_for_worker_logs(scratch: Path, seconds: float = 4.0) -> None:
+    flag = scratch / LOGS_WANTED
+    with suppress(OSError):
+        flag.touch()
+    deadline = time.monotonic() + seconds
+    while flag.exists() and time.monotonic() < deadline:
+        time.sleep(0.05)
+
+
+def read_logs(scratch: Path) -> dict[str, str]:
+    logs = {path.name: _tail(path) for path in sorted(scratch.glob("*.log"))}
+    return {name: text for name, text in logs.items() if text}
+
+
+def worker_exit_signals(logs: dict[str, str], names: dict[int, str]) -> dict[str, int]:
+    """As the nannies logged them. `names` maps process ids to worker names."""
+    return {
+        f"worker {names[int(pid)]}": int(number)
+        for text in logs.values()
+        for pid, number in _KILLED.findall(text)
+        if int(pid) in names
+    }
+
+
+def keep_evidence(folder: Folder, evidence: Evidence) -> None:
+    files = {
+        **evidence.logs,
+        "exception.txt": evidence.exception,
+        "stacks.txt": evidence.stacks,
+        "memory.json": json.dumps([sample.model_dump() for sample in evidence.memory]),
+    }
+    with suppress(StorageError):  # A full disk must not hide the verdict.
+        for name, text in files.items():
+            if text:
+                folder.write(name, redact(text))
+
+
+def _tail(path: Path) -> str:
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - LOG_TAIL_BYTES, 0))
+        return file.read().decode(errors="replace")

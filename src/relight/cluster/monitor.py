@@ -1,0 +1,159 @@
+"""The watchdog's eyes on a cluster: a thread in the attempt that reports what it sees."""
+
+import asyncio
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from relight.cluster.cpu_meter import READINGS, CpuMeter
+from relight.cluster.evidence import LOGS_WANTED, WORKER_LOGS
+from relight.cluster.link import Sender
+from relight.cluster.provision import Cluster
+from relight.cluster.workers import Worker, within
+from relight.core.evidence import MemorySample
+from relight.core.watchdog import Pulse, WorkerPulse
+
+INTERVAL_SECONDS = 0.4
+CALL_SECONDS = 5.0
+QUIET_SECONDS = 5.0
+"""After this long without a heartbeat or a task, it is worth asking why."""
+
+
+class Monitor:
+    def __init__(self, cluster: Cluster, link: Sender, scratch: Path) -> None:
+        self._client = cluster.compute.client
+        self._workers = cluster.workers
+        self._link = link
+        self._scratch = scratch
+        self._meters = {
+            worker.address: CpuMeter(process)
+            for worker in cluster.workers
+            if (process := worker.process())
+        }
+        self._heartbeats: dict[str, tuple[float, float]] = {}
+        self._answered_at = self._had_tasks_at = time.monotonic()
+        self._started = time.time()
+        self._stopped = threading.Event()
+        threading.Thread(target=self._run, name="relight-monitor", daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def _run(self) -> None:
+        while not self._stopped.wait(INTERVAL_SECONDS):
+            try:
+                pulse, memory = self._look()
+                self._answered_at = time.monotonic()
+            except Exception:
+                silent_for = time.monotonic() - self._answered_at
+                closed = self._client.status != "running"
+                pulse, memory = Pulse(scheduler_closed=closed, scheduler_silent_for=silent_for), []
+            if not self._stopped.is_set():
+                self._link.send("pulse", pulse=pulse, memory=memory)
+            if (self._scratch / LOGS_WANTED).exists():
+                self._fetch_logs()
+
+    def _look(self) -> tuple[Pulse, list[MemorySample]]:
+        scheduler = self._client.scheduler
+        known = self._ask(lambda: scheduler.identity(n_workers=-1))["workers"]
+        present = [worker for worker in self._workers if worker.address in known]
+        addresses = [worker.address for worker in present]
+        running = self._ask(lambda: scheduler.processing(workers=addresses))
+        tasks = frozenset(str(key) for keys in running.values() for key in keys)
+        if tasks:
+            self._had_tasks_at = time.monotonic()
+        quiet = time.monotonic() - self._had_tasks_at > QUIET_SECONDS
+        pulses = [self._pulse(worker, known.get(worker.address)) for worker in self._workers]
+        self._ask_nannies(pulses)
+        pulse = Pulse(
+            workers=pulses, tasks=hash(tasks), unrunnable=self._unrunnable() if quiet else 0
+        )
+        return pulse, [self._memory(worker, known[worker.address]) for worker in present]
+
+    def _ask(self, call: Any) -> Any:
+        return within(self._client, CALL_SECONDS, call)
+
+    def _pulse(self, worker: Worker, info: dict[str, Any] | None) -> WorkerPulse:
+        if info is None:
+            return WorkerPulse(name=worker.name, present=False)
+        now = time.monotonic()
+        if self._heartbeats.get(worker.address, (None, 0))[0] != info["last_seen"]:
+            self._heartbeats[worker.address] = (info["last_seen"], now)
+        silent_for = now - self._heartbeats[worker.address][1]
+        cpu = None
+        if meter := self._meters.get(worker.address):
+            try:
+                cpu = meter.read()
+            except psutil.NoSuchProcess:
+                return WorkerPulse(name=worker.name, present=False)
+        elif silent_for < QUIET_SECONDS:
+            cpu = info["metrics"].get("cpu", 0) / 100
+        return WorkerPulse(name=worker.name, silent_for=silent_for, cpu=cpu)
+
+    def _ask_nannies(self, pulses: list[WorkerPulse]) -> None:
+        """A silent worker on another host may be frozen, or hold the GIL. Its nanny can tell."""
+        silent = {
+            worker.address: pulse
+            for worker, pulse in zip(self._workers, pulses, strict=True)
+            if pulse.silent_for >= QUIET_SECONDS and pulse.cpu is None and worker.nanny
+        }
+
+        async def ask(address: str) -> None:
+            silent[address].cpu = 0.0  # If its nanny is silent too, the host is gone.
+            with suppress(Exception):
+                call = self._client.run(_worker_cpu, workers=[address], nanny=True)
+                (silent[address].cpu,) = (await asyncio.wait_for(call, CALL_SECONDS - 1)).values()
+
+        if silent:
+            self._ask(lambda: asyncio.gather(*map(ask, silent)))
+
+    def _unrunnable(self) -> int:
+        ours = {worker.address for worker in self._workers}
+
+        def count(dask_scheduler: Any) -> int:  # Pickled whole: schedulers may lack Relight.
+            waiting = dask_scheduler.unrunnable
+            return sum(bool(ours & (task.worker_restrictions or set())) for task in waiting)
+
+        return int(self._ask(lambda: self._client.run_on_scheduler(count)))
+
+    def _memory(self, worker: Worker, info: dict[str, Any]) -> MemorySample:
+        used = info["metrics"].get("memory", 0)
+        if meter := self._meters.get(worker.address):
+            with suppress(psutil.Error):
+                used = meter.process.memory_info().rss or used
+        return MemorySample(
+            time=time.time(),
+            worker=worker.name,
+            host_used=used,
+            host_limit=worker.memory_limit,
+            device_used=info["metrics"].get("gpu_memory_used") if worker.gpu else None,
+            device_limit=worker.gpu.total if worker.gpu else None,
+        )
+
+    def _fetch_logs(self) -> None:
+        """Workers that do not share our output keep their recent logs in memory."""
+        lines: list[str] = []
+        request = {"op": "get_logs", "start": self._started, "n": 200}
+
+        async def fetch(address: str) -> None:
+            with suppress(Exception):
+                call = self._client.scheduler.proxy(msg=request, worker=address)
+                lines.extend(text for _, text in reversed(await asyncio.wait_for(call, 2)))
+
+        addresses = [each for w in self._workers for each in (w.address, w.nanny) if each]
+        with suppress(Exception):
+            self._ask(lambda: asyncio.gather(*map(fetch, addresses)))
+        (self._scratch / WORKER_LOGS).write_text("\n".join(lines))
+        (self._scratch / LOGS_WANTED).unlink()
+
+
+async def _worker_cpu(dask_worker: Any) -> float | None:
+    meter = CpuMeter(psutil.Process(dask_worker.pid))
+    for _ in range(READINGS):
+        cores = meter.read()
+        await asyncio.sleep(0.2)
+    return cores

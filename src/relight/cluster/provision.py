@@ -1,0 +1,113 @@
+"""Turn a plan into a running cluster, and let go of it again."""
+
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from distributed import Client
+
+from relight.cluster import remote
+from relight.cluster.local import GPU_POOL_SHARE, start_local_cluster
+from relight.cluster.machine import coarse, local_threads
+from relight.cluster.workers import Worker, meet
+from relight.core.errors import DiagnosedError
+from relight.core.evidence import Diagnosis
+from relight.core.job import Job, byte_count
+from relight.core.plan import Plan
+from relight.engines.base import Compute
+
+IDLE_WORKER_BYTES = 350 * 2**20
+"""Python, Dask, Prefect, Arrow and XGBoost, before any data."""
+HOST_SHARE = 0.9
+LEAST_BUDGET = 32 * 2**20
+
+
+@dataclass(frozen=True)
+class Cluster:
+    compute: Compute
+    workers: list[Worker]
+
+
+def provision(
+    job: Job,
+    plan: Plan,
+    *,
+    after_fault: bool,
+    scratch: Path,
+    notify: Callable[[str], None],
+    cleanup: ExitStack,
+) -> Cluster:
+    """`cleanup` is given whatever must be closed. That never includes an attached cluster."""
+    spec = job.cluster
+    remote.use_certificates(spec)
+    if spec.attached:
+        client = cleanup.enter_context(remote.attach(spec))
+        if spec.restart_workers and (after_fault or plan.env):
+            remote.restart(client, plan)
+    else:
+        started = (
+            start_local_cluster(spec, plan, scratch)
+            if spec.local
+            else remote.start_cluster_class(spec, plan)
+        )
+        cleanup.callback(started.close)
+        client = Client(started)
+        cleanup.callback(client.close)
+
+    # A local cluster was started without the excluded GPUs, and names its workers afresh.
+    wanted = plan.model_copy(update={"excluded": ()}) if spec.local else plan
+    addresses = remote.await_workers(client, wanted, attached=spec.attached)
+    stacks = scratch / "stacks" if spec.local else None
+    workers = meet(client, addresses, env=plan.env, stacks=stacks, wait_for_all=not spec.attached)
+    if silent := sorted(set(addresses) - {worker.address for worker in workers}):
+        notify(f"Leaving out workers that run no task: {', '.join(silent)}.")
+    workers = workers[: plan.n_workers]
+    plan = _settle(job, plan, workers, client.scheduler.address)
+    compute = Compute(
+        client=client,
+        workers=[worker.address for worker in workers],
+        plan=plan,
+        threads=local_threads(plan) if spec.local else min(each.threads for each in workers),
+        host_memory=_host_budget(workers),
+        device_memory=_device_budget(job, workers) if plan.device == "gpu" else None,
+        notify=notify,
+    )
+    return Cluster(compute, workers)
+
+
+def _settle(job: Job, plan: Plan, workers: list[Worker], scheduler: str) -> Plan:
+    """Fill in what only the running cluster knows."""
+    protocol = "ucx" if scheduler.startswith("ucx") else "tcp"
+    plan = plan.model_copy(update={"n_workers": len(workers), "protocol": protocol})
+    if plan.device == "cpu":
+        return plan
+    asked = job.cluster.device == "gpu" or job.model.engine == "cuml"
+    if not asked and not all(worker.gpu and worker.pinned_to_gpu for worker in workers):
+        return plan.model_copy(update={"device": "cpu"})
+    if without := [worker.name for worker in workers if not worker.gpu]:
+        raise DiagnosedError(
+            Diagnosis(
+                cause="environment",
+                evidence=[f"Worker {', '.join(without)} has no GPU, or no CuPy to use it."],
+                advice="Install Relight's cu12 or cu13 extra, and use `dask cuda worker`.",
+                suspects=without,
+            )
+        )
+    return plan
+
+
+def _host_budget(workers: list[Worker]) -> int:
+    limit = min(worker.memory_limit for worker in workers)
+    return max(int(limit * HOST_SHARE) - IDLE_WORKER_BYTES, LEAST_BUDGET)
+
+
+def _device_budget(job: Job, workers: list[Worker]) -> int:
+    gpus = [worker.gpu for worker in workers if worker.gpu]
+    sharers = Counter(gpu.uuid for gpu in gpus)
+    # What a worker's own pool has reserved looks used, but is there for us.
+    free = min((gpu.free + worker.pooled) for worker in workers if (gpu := worker.gpu))
+    budget = coarse(free * GPU_POOL_SHARE / max(sharers.values()))
+    limit = job.cluster.gpu_memory_limit
+    return min(budget, byte_count(limit)) if limit else budget

@@ -1,0 +1,113 @@
+"""Meet a cluster's workers: who answers, and what each has to offer."""
+
+import os
+import socket
+import sys
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+from distributed import Client, get_worker, wait
+
+from relight.cluster.evidence import dump_stacks_on_signal
+from relight.cluster.gpus import Gpu, visible_gpus
+from relight.cluster.machine import installed
+
+STRAGGLER_SECONDS = 15.0
+
+
+@dataclass(frozen=True)
+class Worker:
+    address: str
+    nanny: str | None
+    name: str
+    host: str
+    pid: int
+    born: float
+    threads: int
+    memory_limit: int
+    gpu: Gpu | None
+    """Its first visible GPU, if it has CuPy to use it."""
+    pinned_to_gpu: bool
+    pooled: int
+    """GPU memory that its RMM pool has reserved."""
+
+    def process(self) -> psutil.Process | None:
+        """Its process, if that runs on this machine."""
+        with suppress(psutil.Error):
+            process = psutil.Process(self.pid)
+            if self.host == socket.gethostname() and abs(process.create_time() - self.born) < 2:
+                return process
+        return None
+
+
+def within(client: Client, seconds: float, call: Callable[[], Any]) -> Any:
+    """Make one of the client's calls, and raise TimeoutError instead of hanging."""
+
+    async def on_the_loop() -> Any:
+        return await call()
+
+    return client.sync(on_the_loop, callback_timeout=seconds)
+
+
+def roster(client: Client) -> dict[str, dict[str, Any]]:
+    """The scheduler's record of each worker, by address."""
+    return dict(client.scheduler_info(n_workers=-1)["workers"])
+
+
+def meet(
+    client: Client,
+    addresses: Sequence[str],
+    *,
+    env: dict[str, str],
+    stacks: Path | None,
+    wait_for_all: bool,
+) -> list[Worker]:
+    """Prepare the workers, in name order. A task does it, so a blocked worker does not answer."""
+    futures = [
+        client.submit(_prepare, env, stacks, workers=[address], pure=False, priority=100)
+        for address in addresses
+    ]
+    wait(futures, return_when="ALL_COMPLETED" if wait_for_all else "FIRST_COMPLETED")
+    deadline = time.monotonic() + STRAGGLER_SECONDS
+    while not all(future.done() for future in futures) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    workers: list[Worker] = [future.result() for future in futures if future.done()]
+    client.cancel(futures)
+    return sorted(workers, key=lambda worker: (len(worker.name), worker.name))
+
+
+def _prepare(env: dict[str, str], stacks: Path | None) -> Worker:
+    worker = get_worker()
+    os.environ.update(env)
+    if stacks:
+        dump_stacks_on_signal(stacks, f"worker-{worker.name}")
+    gpus = visible_gpus() if installed("cupy") else []
+    return Worker(
+        address=worker.address,
+        nanny=worker.nanny,
+        name=str(worker.name),
+        host=socket.gethostname(),
+        pid=os.getpid(),
+        born=psutil.Process().create_time(),
+        threads=worker.state.nthreads,
+        memory_limit=worker.memory_manager.memory_limit or psutil.virtual_memory().total,
+        gpu=gpus[0] if gpus else None,
+        pinned_to_gpu="CUDA_VISIBLE_DEVICES" in os.environ,
+        pooled=_pool_size(),
+    )
+
+
+def _pool_size() -> int:
+    if not (rmm := sys.modules.get("rmm")):
+        return 0
+    with suppress(Exception):  # There is no pool to ask on a machine without a GPU.
+        resource = rmm.mr.get_current_device_resource()
+        while not hasattr(resource, "pool_size"):
+            resource = resource.upstream_mr
+        return int(resource.pool_size())
+    return 0

@@ -1,0 +1,68 @@
+"""Choose the plan that a run starts on."""
+
+from dataclasses import dataclass
+
+from relight.core.job import Job
+from relight.core.model_spec import XGBoostSpec
+from relight.core.plan import Device, Engine, Plan, Protocol
+
+CORES_PER_WORKER = 4
+
+
+@dataclass(frozen=True)
+class Machine:
+    """What this machine offers a local cluster."""
+
+    cores: int
+    gpus: int
+    has_dask_cuda: bool
+    has_ucx: bool
+
+
+def first_plan(job: Job, machine: Machine, *, sparse: bool) -> tuple[Plan, list[str]]:
+    """The plan, and what the user should know about the choice.
+
+    A GPU that the job asks for stays in the plan even if there is none, so that finishing on CPUs
+    is a fallback like any other, and as loud.
+    """
+    notices = []
+    cluster = job.cluster
+    gpus_usable = machine.gpus > 0 and machine.has_dask_cuda
+    device: Device = "cpu"
+    if cluster.device == "gpu" or job.model.engine == "cuml":
+        device = "gpu"
+    elif cluster.device == "auto":
+        # Only its workers know whether another cluster has GPUs: the attempt asks them.
+        device = "gpu" if gpus_usable or not cluster.local else "cpu"
+        if cluster.local and machine.gpus and not gpus_usable:
+            notices.append(
+                "This machine has a GPU, but the job runs on CPUs: dask-cuda or CuPy is missing. "
+                "Install Relight's cu12 or cu13 extra."
+            )
+
+    engine: Engine = "blockwise"
+    if isinstance(job.model, XGBoostSpec):
+        engine = "xgboost"
+    elif sparse and device == "gpu" and job.model.engine != "blockwise":
+        notices.append("cuML is left out: it takes no sparse data. The blockwise engine does.")
+    elif job.model.engine == "cuml":
+        engine = "cuml"
+
+    n_workers = cluster.n_workers
+    if n_workers is None and cluster.local:
+        n_workers = max(machine.gpus, 1) if device == "gpu" else cpu_workers(machine.cores)
+
+    protocol: Protocol = "tcp"
+    several_gpus = cluster.local and min(machine.gpus, n_workers or 0) > 1
+    if cluster.attached:
+        protocol = "ucx" if (cluster.address or "").startswith("ucx") else "tcp"
+    elif cluster.protocol != "auto":
+        protocol = cluster.protocol
+    elif engine == "cuml" and several_gpus and machine.has_ucx:
+        protocol = "ucx"
+    return Plan(engine=engine, device=device, protocol=protocol, n_workers=n_workers), notices
+
+
+def cpu_workers(cores: int) -> int:
+    """Two at least, since reading holds the GIL; then one for every few cores."""
+    return min(cores, max(2, cores // CORES_PER_WORKER))

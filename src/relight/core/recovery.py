@@ -1,0 +1,229 @@
+"""After a failed attempt: the next plan, or the reason to stop. No clock and no I/O."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from relight.core.evidence import Cause, Diagnosis
+from relight.core.first_plan import Machine, cpu_workers
+from relight.core.job import Job
+from relight.core.plan import Plan
+from relight.core.result import Attempt
+
+# The same plan may well work the next time.
+PASSING: set[Cause] = {"worker-lost", "stall", "network", "gpu-fault", "unknown"}
+PLAIN_UCX = {"UCX_TLS": "tcp,cuda_copy"}
+NCCL_SOCKETS = {
+    "NCCL_NET": "Socket",
+    "NCCL_IB_DISABLE": "1",
+    "NCCL_P2P_DISABLE": "1",
+    "NCCL_SHM_DISABLE": "1",
+}
+SMALL_BLOCKS, SMALLEST_BLOCKS = 1 / 4, 1 / 16
+
+
+@dataclass(frozen=True)
+class Decision:
+    plan: Plan | None
+    """None: stop."""
+    reason: str
+
+
+def decide(history: Sequence[Attempt], job: Job, machine: Machine) -> Decision:
+    """`history` holds the failed attempts, each with its diagnosis, the latest last."""
+    failure = _Failure(history, job, machine)
+    if failure.diagnosis.cause == "input":
+        return Decision(None, "Stopping: no other plan can mend the job or its data.")
+    if failure.diagnosis.lasting:
+        return Decision(None, "Stopping: every plan would fail the same way.")
+    if len(history) >= job.recovery.max_attempts:
+        return Decision(None, f"Stopping: recovery.max_attempts is {job.recovery.max_attempts}.")
+    broken = [attempt.plan for attempt in history if attempt.cause not in PASSING]
+    for decision in _REMEDIES[failure.diagnosis.cause](failure):
+        if decision.plan not in broken:
+            return decision
+    if failure.plan.device == "gpu" and not job.recovery.allow_cpu:
+        return Decision(None, "Stopping: no GPU plan is left, and recovery.allow_cpu is false.")
+    return Decision(None, "Stopping: no plan is left that avoids this cause.")
+
+
+Remedies = Iterator[Decision]
+
+
+class _Failure:
+    """The latest failure, and the changes of plan that are open. Each yields one or nothing."""
+
+    def __init__(self, history: Sequence[Attempt], job: Job, machine: Machine) -> None:
+        self.job, self.machine = job, machine
+        self.plan = history[-1].plan
+        *earlier, latest = (_diagnosis(attempt) for attempt in history)
+        self.diagnosis = latest
+        self.earlier = earlier
+        self.repeats = sum(
+            attempt.plan == self.plan and attempt.cause == latest.cause for attempt in history[:-1]
+        )
+        # Libraries read their settings once, so new ones need new worker processes.
+        self.owns_workers = not job.cluster.attached or job.cluster.restart_workers
+
+    def change(self, reason: str, **fields: Any) -> Remedies:
+        plan = self.plan.model_copy(update=fields)
+        if plan != self.plan:
+            yield Decision(plan, reason)
+
+    def restart(self, *, times: int) -> Remedies:
+        if self.repeats < times:
+            verb = "Restarting the cluster" if self.owns_workers else "Attaching again"
+            yield Decision(self.plan, f"{verb} on the same plan.")
+
+    def with_settings(self, settings: dict[str, str], purpose: str) -> Remedies:
+        if self.owns_workers:
+            listed = " ".join(f"{key}={value}" for key, value in settings.items())
+            yield from self.change(f"{purpose}: {listed}.", env=self.plan.env | settings)
+
+    def with_indicated_settings(self) -> Remedies:
+        fresh = {k: v for k, v in self.diagnosis.settings.items() if k not in self.plan.env}
+        yield from self.with_settings(fresh, "Trying the setting that the evidence points to")
+
+    def without(self, workers: Sequence[str]) -> Remedies:
+        fresh = [name for name in dict.fromkeys(workers) if name not in self.plan.excluded]
+        left = (self.plan.n_workers or 0) - len(fresh)
+        if fresh and left > 0:
+            yield from self.change(
+                f"Leaving out worker {', '.join(fresh)}.",
+                excluded=(*self.plan.excluded, *fresh),
+                n_workers=left,
+            )
+
+    def without_repeat_offenders(self) -> Remedies:
+        before = {name for diagnosis in self.earlier for name in diagnosis.suspects}
+        yield from self.without([name for name in self.diagnosis.suspects if name in before])
+
+    def without_collective(self) -> Remedies:
+        if self.plan.engine == "cuml":
+            reason = "Moving to the blockwise engine, which needs neither NCCL nor UCX."
+            yield from self.change(reason, engine="blockwise", env={}, protocol=self.plain_protocol)
+        elif self.plan.engine == "xgboost" and self.plan.n_workers != 1:
+            one = "GPU" if self.plan.device == "gpu" else "worker"
+            reason = f"Training on one {one}, which needs no collective."
+            yield from self.change(reason, n_workers=1, env={})
+
+    def off_cuml(self) -> Remedies:
+        if self.plan.engine == "cuml":
+            yield from self.without_collective()
+
+    def on_cpus(self) -> Remedies:
+        if self.plan.device == "gpu" and self.job.recovery.allow_cpu:
+            cluster = self.job.cluster
+            local_workers = cluster.n_workers or cpu_workers(self.machine.cores)
+            plan = Plan(
+                engine="blockwise" if self.plan.engine == "cuml" else self.plan.engine,
+                device="cpu",
+                protocol=self.plain_protocol,
+                n_workers=local_workers if cluster.local else self.plan.n_workers,
+                excluded=() if cluster.local else self.plan.excluded,
+            )
+            yield Decision(plan, "Moving to CPUs.")
+
+    @property
+    def plain_protocol(self) -> str:
+        return self.plan.protocol if self.job.cluster.attached else "tcp"
+
+
+def _diagnosis(attempt: Attempt) -> Diagnosis:
+    assert attempt.diagnosis, "only failed attempts have a remedy"
+    return attempt.diagnosis
+
+
+def _ucx(failure: _Failure) -> Remedies:
+    if failure.machine.has_ucx or not failure.job.cluster.local:
+        yield from failure.with_indicated_settings()
+        yield from failure.with_settings(PLAIN_UCX, "Trying plainer UCX transports")
+    if failure.plan.protocol != failure.plain_protocol:
+        yield from failure.change("Moving from UCX to TCP.", protocol="tcp")
+    yield from failure.off_cuml()
+
+
+def _nccl(failure: _Failure) -> Remedies:
+    if not NCCL_SOCKETS.items() <= failure.plan.env.items():
+        if not any(key.startswith("NCCL_") for key in failure.plan.env):
+            yield from failure.with_indicated_settings()
+        loopback = {"NCCL_SOCKET_IFNAME": "lo"} if failure.job.cluster.local else {}
+        yield from failure.with_settings(NCCL_SOCKETS | loopback, "Trying NCCL over plain sockets")
+    yield from failure.without_collective()
+    yield from failure.on_cpus()
+
+
+def _less_memory(failure: _Failure) -> Remedies:
+    if failure.plan.memory_scale > SMALL_BLOCKS:
+        yield from failure.change("Using smaller blocks and batches.", memory_scale=SMALL_BLOCKS)
+    yield from failure.change(
+        "Streaming the data in small blocks, keeping none of it in memory.",
+        memory_scale=SMALLEST_BLOCKS,
+        external_memory=True,
+        engine="blockwise" if failure.plan.engine == "cuml" else failure.plan.engine,
+    )
+
+
+def _device_memory(failure: _Failure) -> Remedies:
+    yield from _less_memory(failure)
+    yield from failure.on_cpus()
+
+
+def _host_memory(failure: _Failure) -> Remedies:
+    yield from _less_memory(failure)
+    if failure.job.cluster.local and not failure.job.cluster.memory_limit:
+        yield from failure.change("Giving all the memory to one worker.", n_workers=1)
+
+
+def _lost_or_stalled(failure: _Failure) -> Remedies:
+    if failure.diagnosis.cause == "stall" and not failure.owns_workers:
+        yield from failure.without(failure.diagnosis.suspects)  # Nobody will unfreeze them.
+    yield from failure.without_repeat_offenders()
+    yield from failure.restart(times=1)
+    yield from failure.off_cuml()
+    yield from failure.restart(times=2)
+    yield from failure.on_cpus()
+    yield from failure.restart(times=failure.job.recovery.max_attempts)
+
+
+def _network(failure: _Failure) -> Remedies:
+    if not failure.job.cluster.local:
+        yield from failure.without(failure.diagnosis.suspects)
+    yield from failure.restart(times=1)
+    yield from failure.without_collective()
+
+
+def _gpu_fault(failure: _Failure) -> Remedies:
+    yield from failure.restart(times=1)
+    yield from failure.without(failure.diagnosis.suspects)
+    yield from failure.off_cuml()
+    yield from failure.on_cpus()
+
+
+def _environment(failure: _Failure) -> Remedies:
+    yield from failure.without(failure.diagnosis.suspects)
+    if not failure.job.cluster.local or (failure.machine.gpus and failure.machine.has_dask_cuda):
+        yield from failure.off_cuml()
+    if failure.plan.engine == "xgboost" and failure.plan.device == "gpu" and failure.machine.gpus:
+        yield from failure.without_collective()
+    yield from failure.on_cpus()
+
+
+def _unknown(failure: _Failure) -> Remedies:
+    yield from failure.restart(times=1)
+    yield from failure.off_cuml()
+    yield from failure.on_cpus()
+
+
+_REMEDIES: dict[Cause, Callable[[_Failure], Remedies]] = {
+    "ucx": _ucx,
+    "nccl": _nccl,
+    "device-memory": _device_memory,
+    "host-memory": _host_memory,
+    "worker-lost": _lost_or_stalled,
+    "stall": _lost_or_stalled,
+    "network": _network,
+    "gpu-fault": _gpu_fault,
+    "environment": _environment,
+    "unknown": _unknown,
+}

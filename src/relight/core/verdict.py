@@ -1,0 +1,49 @@
+"""Sum up a run's attempts for the person who reads about it in the morning."""
+
+from collections.abc import Sequence
+
+from relight.core.evidence import Diagnosis
+from relight.core.result import Attempt
+
+_FAULTS_OF_THE_CLUSTER = ("nccl", "ucx", "environment")
+
+
+def verdict(attempts: Sequence[Attempt]) -> str:
+    """One paragraph on why the run failed."""
+    last = attempts[-1]
+    diagnosis = last.diagnosis
+    assert diagnosis, "a verdict is for failed runs"
+    if diagnosis.lasting and not diagnosis.advice:
+        return " ".join(diagnosis.evidence)  # One of our own errors, which says it all.
+    tried = f" after {len(attempts)} attempts" if len(attempts) > 1 else ""
+    return (
+        f"Failed{tried}, in {last.stage} with {last.plan.label}. {_explain(diagnosis)} "
+        f"{last.remedy} {diagnosis.advice}"
+    )
+
+
+def fallback_notice(attempts: Sequence[Attempt], remembered: Diagnosis | None) -> str | None:
+    """What to say if a finished run is not on its first plan. `remembered` made it skip that."""
+    final = attempts[-1].plan
+    left = [each for each in attempts if each.diagnosis and each.plan != final]
+    if remembered:
+        origin, diagnosis = "Its first plan failed in an earlier run.", remembered
+    elif left and left[0].diagnosis:
+        origin, diagnosis = f"{left[0].plan.label} failed.", left[0].diagnosis
+    else:
+        return None
+    return (
+        f"Finished on a fallback: {final.label}. {origin} {_explain(diagnosis)} "
+        f"Permanent fix: {diagnosis.advice}"
+    )
+
+
+def lasting_fault(attempts: Sequence[Attempt]) -> Diagnosis | None:
+    """The cluster's own fault that forced a fallback, which tomorrow's run would meet again."""
+    first = attempts[0]
+    return first.diagnosis if first.cause in _FAULTS_OF_THE_CLUSTER else None
+
+
+def _explain(diagnosis: Diagnosis) -> str:
+    seen = "; ".join(line.rstrip(".") for line in diagnosis.evidence[:2])
+    return f"Cause: {diagnosis.cause} ({seen})." if seen else f"Cause: {diagnosis.cause}."

@@ -1,0 +1,122 @@
+"""Predict every row exactly once, in chunks, skipping those already committed."""
+
+import threading
+from collections.abc import Sequence
+from typing import Any
+from urllib.parse import urlsplit
+
+import dask
+from distributed import as_completed
+from prefect.context import FlowRunContext
+from prefect.settings import get_current_settings
+
+from relight.cluster.chunks import Chunks
+from relight.core.errors import RelightError
+from relight.data.base import Dataset
+from relight.engines.base import Engine, Model, Predictor
+from relight.store.predictions import Predictions, Rows, unfinished
+from relight.tasks.records import flush_records
+from relight.tasks.stage import Site, stage
+
+TASKS_PER_WORKER = 8
+"""A Prefect task is too heavy to spend one on each of thousands of chunks."""
+
+
+def predict(site: Site, engine: Engine, model: Model, dataset: Dataset, *, own_rows: bool) -> None:
+    site.enter("predict")
+    predictions = Predictions.claim(site.folder)
+    everything = [(0, dataset.rows)]
+    finished = predictions.finished()
+    tally = _Tally(site, dataset.rows, finished)
+    if not unfinished(everything, finished):
+        return
+    predictor = engine.predictor(model, dataset, own_rows=own_rows)
+    wanted = unfinished(_ranges(site, dataset, predictor), finished)
+    device = site.plan.device if predictor.on_worker else "cpu"
+    size = -(-len(wanted) // (TASKS_PER_WORKER * len(site.compute.workers)))
+    groups = [
+        Chunks(
+            [dataset.block(*rows) for rows in wanted[first : first + size]],
+            predictor.apply,
+            device,
+            dataset.schema.id,
+            predictions,
+        )
+        for first in range(0, len(wanted), size)
+    ]
+    if predictor.on_worker:
+        _write_on_workers(site, groups, tally)
+    else:
+        for chunks in groups:
+            predict_chunks(chunks, tally)
+    if missing := unfinished(everything, predictions.finished()):
+        raise RelightError(f"Predictions for rows {missing[0]} are not in {predictions.folder}.")
+
+
+class _Tally:
+    def __init__(self, site: Site, total: int, finished: list[Rows]) -> None:
+        self._site, self._total = site, total
+        self._seen: set[Rows] = set()
+        self._done = sum(stop - start for start, stop in finished)
+        self._lock = threading.Lock()
+        site.progress(self._done, total, whole_step=False)
+
+    def add(self, rows: Rows) -> None:
+        with self._lock:
+            if rows in self._seen:
+                return
+            self._seen.add(rows)
+            self._done += rows[1] - rows[0]
+            self._site.link.send("chunk-done", start=rows[0], stop=rows[1])
+            self._site.progress(self._done, self._total, whole_step=True)
+
+    def add_and_rehearse(self, rows: Rows) -> None:
+        self.add(rows)
+        self._site.rehearse("predict")
+
+
+@stage
+def predict_chunks(chunks: Chunks, tally: _Tally | None = None) -> None:
+    if tally:
+        chunks.write(tally.add_and_rehearse)
+    else:
+        chunks.write_on_worker()
+
+
+def _write_on_workers(site: Site, groups: Sequence[Chunks], tally: _Tally) -> None:
+    client, workers = site.compute.client, site.compute.workers
+    topic = groups[0].predictions.token
+    client.subscribe_topic(topic, lambda event: tally.add((event[1][0], event[1][1])))
+    pending: dict[Any, tuple[Any, Chunks]] = {}
+    recorded = _workers_reach_prefect(site)
+    for chunks in groups:
+        if recorded:
+            with dask.annotate(workers=workers):
+                outcome = predict_chunks.submit(chunks)
+            pending[outcome.wrapped_future] = outcome, chunks  # type: ignore[attr-defined]
+        else:
+            future = client.submit(chunks.write_on_worker, workers=workers, pure=False)
+            pending[future] = future, chunks
+    if recorded and (context := FlowRunContext.get()):
+        runner: Any = context.task_runner
+        site.cleanup.callback(runner.client.close)
+        site.cleanup.callback(client.run, flush_records, 5, workers=workers, on_error="ignore")
+    for future in as_completed(pending):
+        outcome, chunks = pending[future]
+        outcome.result()  # Prefect's wait() would swallow the error.
+        for block in chunks.blocks:
+            tally.add_and_rehearse((block.start, block.stop))
+    client.unsubscribe_topic(topic)
+
+
+def _workers_reach_prefect(site: Site) -> bool:
+    """Workers on other hosts cannot report to a server on this one's loopback."""
+    host = urlsplit(get_current_settings().api.url or "").hostname or ""
+    return site.job.cluster.local or not host.startswith(("127.", "localhost", "::1"))
+
+
+def _ranges(site: Site, dataset: Dataset, predictor: Predictor) -> list[Rows]:
+    asked = site.job.output.chunk_rows
+    if asked is None or (site.plan.memory_scale < 1 and asked > predictor.chunk_rows):
+        return [(block.start, block.stop) for block in dataset.blocks(predictor.chunk_rows)]
+    return [(start, min(start + asked, dataset.rows)) for start in range(0, dataset.rows, asked)]

@@ -1,0 +1,141 @@
+"""Drive Relight as a user does, and look at what it leaves behind."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+import psutil
+import pyarrow.parquet as pq
+
+PATIENCE = 420
+"""Seconds. Only a hang takes this long, however busy the machine."""
+MARK = "RELIGHT_TEST_RUN"
+
+
+def wait_for(condition, what="the condition", interval=0.05):
+    deadline = time.monotonic() + PATIENCE
+    while not (found := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(interval)
+    return found
+
+
+def write_job(path, **tables):
+    """Write a job file from dicts. JSON's values are valid TOML."""
+
+    def value(item):
+        if isinstance(item, dict):
+            return "{" + ", ".join(f"{json.dumps(k)} = {value(v)}" for k, v in item.items()) + "}"
+        return json.dumps(str(item) if isinstance(item, Path) else item)
+
+    path.write_text("".join(f"{key} = {value(table)}\n" for key, table in tables.items()))
+    return path
+
+
+class Command:
+    """`relight ARGUMENTS`, started at once. Every process below it carries a mark."""
+
+    def __init__(self, *arguments, out=None, env=None, prefix=(), cwd=None):
+        self.out, self._mark = out, uuid.uuid4().hex
+        self._earlier_events = 0
+        self._earlier_events = len(self.events()) if out else 0
+        self.env = {**os.environ, MARK: self._mark, **(env or {})}
+        self.process = subprocess.Popen(
+            [*prefix, sys.executable, "-m", "relight", *map(str, arguments)]
+            + (["--out", str(out)] if out else []),
+            env={key: value for key, value in self.env.items() if value is not None},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            cwd=cwd,
+        )
+
+    def finish(self, code=0):
+        try:
+            self.stdout, self.stderr = self.process.communicate(timeout=PATIENCE)
+        finally:
+            self.process.kill()
+        assert self.process.returncode == code, self.stdout + self.stderr
+        return self
+
+    def events(self, name=None):
+        path = Path(self.out) / "events.jsonl"
+        lines = path.read_text().split("\n")[:-1] if path.exists() else []
+        events = [json.loads(line) for line in lines[self._earlier_events :]]
+        return [event for event in events if name in (None, event["event"])]
+
+    def await_event(self, name, when=lambda event: True):
+        def seen():
+            ended = self.process.poll() is not None
+            found = [event for event in self.events(name) if when(event)]
+            assert found or not ended, f"ended without {name}: {self.process.communicate()}"
+            return found
+
+        return wait_for(seen, name, interval=0.02)[0]
+
+    @property
+    def result(self):
+        return json.loads((self.out / "result.json").read_text())
+
+    @property
+    def causes(self):
+        return [attempt["cause"] for attempt in self.result["attempts"]]
+
+    def predictions(self):
+        return read_predictions(self.out)
+
+    def processes(self):
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                if process.environ().get(MARK) == self._mark:
+                    found.append(process)
+        return found
+
+    def attempt_process(self):
+        (process,) = [
+            child
+            for child in psutil.Process(self.process.pid).children()
+            if "relight.flows.attempt_process" in child.cmdline()
+        ]
+        return process
+
+    def flow_runs(self):
+        """The run's own flow run, then its attempts, as Prefect has them."""
+        run_id = json.loads((self.out / "run.json").read_text())["flow_run_id"]
+        children = self._ask("flow_runs", {"flow_runs": {"parent_flow_run_id": {"any_": [run_id]}}})
+        own = self._ask("flow_runs", {"flow_runs": {"id": {"any_": [run_id]}}})
+        return own + sorted(children, key=lambda run: run["created"])
+
+    def task_runs(self):
+        ids = [run["id"] for run in self.flow_runs()]
+        return self._ask("task_runs", {"flow_runs": {"id": {"any_": ids}}})
+
+    def artifacts(self):
+        return self._ask("artifacts", {"flow_runs": {"id": {"any_": [self.flow_runs()[0]["id"]]}}})
+
+    def unfinished_runs(self):
+        final = ("COMPLETED", "FAILED", "CANCELLED", "CRASHED")
+        runs = self.flow_runs() + self.task_runs()
+        return [(run["name"], run["state_type"]) for run in runs if run["state_type"] not in final]
+
+    def assert_left_nothing(self):
+        assert [process.cmdline() for process in self.processes()] == []
+        assert self.unfinished_runs() == []
+
+    def _ask(self, what, query):
+        url = f"{self.env['PREFECT_API_URL']}/{what}/filter"
+        return httpx.post(url, json=query, timeout=120).raise_for_status().json()
+
+
+def read_predictions(folder):
+    """In row order, after checking that every row is there exactly once."""
+    table = pq.read_table(Path(folder) / "predictions").to_pandas().sort_values("row")
+    assert table["row"].tolist() == list(range(len(table)))
+    return table.reset_index(drop=True)
