@@ -38,7 +38,7 @@ def failure_markdown(attempt: Attempt) -> str:
     diagnosis = attempt.diagnosis
     if diagnosis and diagnosis.evidence:
         parts += ["**Evidence**", _bullets(diagnosis.evidence)]
-    parts += _labelled("At fault", ", ".join(diagnosis.suspects) if diagnosis else None)
+    parts += _labelled("Workers at fault", ", ".join(diagnosis.suspects) if diagnosis else None)
     parts += _labelled("Remedy", attempt.remedy)
     parts += _labelled("Permanent fix", diagnosis.advice if diagnosis else None)
     return "\n\n".join(parts)

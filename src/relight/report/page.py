@@ -7,12 +7,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from relight.report import wording
 from relight.report.charts import charts
-from relight.report.run_files import read_run
+from relight.report.run_files import RUN_ROWS, read_run
 from relight.report.timeline import lanes
 from relight.store.folder import Folder
 
 REPORT = "report.html"
-PREVIEW_ROWS = 5
 
 
 def write_report(folder: Folder) -> None:
@@ -42,7 +41,7 @@ def write_report(folder: Folder) -> None:
         lanes=timeline,
         stages=list(dict.fromkeys(span.stage for lane in timeline for span in lane.spans)),
         charts=list(charts(run)),
-        preview={name: values[:PREVIEW_ROWS] for name, values in run.predictions.items()},
+        preview={name: values[:RUN_ROWS] for name, values in run.predictions.items()},
     )
     # A file name or log line may hold bytes that are not text.
     folder.write(REPORT, page.encode(errors="replace"))

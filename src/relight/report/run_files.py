@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -25,6 +26,8 @@ T = TypeVar("T")
 SAMPLED_FILES = 4
 SAMPLED_ROWS = 2000
 SAMPLED_COLUMNS = 8
+RUN_ROWS = 5
+MOST_BYTES_PER_FILE = 2**25
 
 
 class Drift(BaseModel):
@@ -50,7 +53,7 @@ class RunFiles:
     memory: list[MemorySample]
     model: Bundle | None
     predictions: dict[str, list[Any]]
-    """The first columns of a sample of rows, beginning with the very first."""
+    """The first columns of short runs of rows from all over, beginning with the very first."""
     inputs: NDArray[np.floating[Any]] | None
     promotion: Promotion | None
 
@@ -73,7 +76,7 @@ def read_run(folder: Folder) -> RunFiles:
         model=_if_readable(lambda: load_bundle(folder / "model")),
         predictions=_if_readable(lambda: _sample_predictions(folder / "predictions")) or {},
         inputs=parsed("sample.npy", lambda raw: np.load(io.BytesIO(raw), allow_pickle=False)),
-        promotion=parsed("promotion.json", lambda raw: Promotion.model_validate(json.loads(raw))),
+        promotion=parsed("promotion.json", Promotion.model_validate_json),
     )
 
 
@@ -100,8 +103,13 @@ def _sample_predictions(folder: Folder) -> dict[str, list[Any]]:
         with folder.open(name) as file:
             parquet = pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
             wanted = parquet.schema_arrow.names[:SAMPLED_COLUMNS]
-            for batch in parquet.iter_batches(SAMPLED_ROWS // len(chosen), columns=wanted):
-                for column, values in batch.to_pydict().items():
+            runs = SAMPLED_ROWS // RUN_ROWS // len(chosen)
+            stride = max(RUN_ROWS, math.ceil(parquet.metadata.num_rows / runs))
+            read = 0
+            for batch in parquet.iter_batches(stride, columns=wanted, use_threads=False):
+                for column, values in batch.slice(0, RUN_ROWS).to_pydict().items():
                     columns.setdefault(column, []).extend(values)
-                break
+                read += batch.nbytes
+                if read > MOST_BYTES_PER_FILE:
+                    break
     return columns

@@ -120,7 +120,8 @@ class Plot:
 
 def share_bars(shares: Sequence[tuple[str, float]]) -> Markup:
     """A labelled bar for each share of a whole."""
-    left, longest, pitch = 136, WIDTH - 186, 22
+    left = 12 + 8 * min(LABEL_CHARACTERS, max(len(name) for name, _ in shares))
+    longest, pitch = WIDTH - left - 56, 22
     largest = max(share for _, share in shares) or 1.0
     shapes = []
     for index, (name, share) in enumerate(shares):
