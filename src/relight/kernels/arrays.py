@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +16,7 @@ Array = Any
 """A NumPy or CuPy array, or a CSR matrix from SciPy or CuPy."""
 
 _SCRATCH_BYTES = {"cpu": 2**23, "gpu": 2**28}
+_PINNED_BYTES = 2**23
 
 
 def device_of(x: Array) -> Device:
@@ -53,16 +56,52 @@ def to_device(x: Array, device: Device) -> Array:
         return x if is_sparse(x) else np.asarray(x, order="C")
     import cupy
 
+    if device_of(x) == "gpu":
+        return x if is_sparse(x) else cupy.asarray(x, order="C")
     if not is_sparse(x):
-        return cupy.asarray(x, order="C")
+        return _upload(np.asarray(x, order="C"))
     from cupyx.scipy.sparse import csr_matrix
 
-    return x if device_of(x) == "gpu" else csr_matrix(x)
+    parts = x.data, x.indices.astype(np.int32, copy=False), x.indptr.astype(np.int32, copy=False)
+    return csr_matrix(tuple(to_device(part, "gpu") for part in parts), shape=x.shape)
+
+
+def _upload(x: Array) -> Array:
+    """Threads fill small pinned buffers, since one core copies far slower than the bus."""
+    import cupy
+
+    if x.nbytes <= 4 * _PINNED_BYTES:
+        return cupy.asarray(x)
+    result = cupy.empty(x.shape, x.dtype)
+    source = x.reshape(-1).view(np.uint8)
+    pieces = list(spans(len(source), _PINNED_BYTES))
+    threads = min(8, len(os.sched_getaffinity(0)))
+    cupy.cuda.get_current_stream().synchronize()  # earlier kernels may still use this memory
+
+    def send(thread: int) -> None:
+        with result.device:
+            pinned = cupy.cuda.alloc_pinned_memory(_PINNED_BYTES)
+            staging = np.frombuffer(pinned, np.uint8, _PINNED_BYTES)
+            stream = cupy.cuda.Stream(non_blocking=True)
+            for piece in pieces[thread::threads]:
+                size = piece.stop - piece.start
+                staging[:size] = source[piece]
+                (result.data + piece.start).copy_from_host_async(pinned.ptr, size, stream)
+                stream.synchronize()
+
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(send, range(threads)))
+    return result
 
 
 def as_floats(x: Array, device: Device) -> Array:
     """`x` on `device` as float32 or float64."""
     return to_device(x if x.dtype in (np.float32, np.float64) else x.astype(np.float64), device)
+
+
+def is_thin(x: Array) -> bool:
+    """Whether `x` is so sparse that a CPU multiplies it faster that way."""
+    return is_sparse(x) and x.nnz < 0.02 * x.shape[0] * x.shape[1]
 
 
 def dense(x: Array) -> Array:
@@ -85,3 +124,8 @@ def central_point(x: Array) -> Array:
     """
     sample = dense(x[:: -(-x.shape[0] // 63)])
     return array_module(x).sort(sample, axis=0)[len(sample) // 2].astype(np.float64)
+
+
+def power_of_two_below(value: Array) -> Array:
+    """The greatest power of two that is at most `value`: a scale that loses no bits."""
+    return np.ldexp(1.0, np.frexp(value)[1] - 1)

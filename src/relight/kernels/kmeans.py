@@ -7,11 +7,16 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from relight.kernels import arrays
+from relight.kernels import arrays, kmeans_plain
 from relight.kernels.arrays import Array
 
 if TYPE_CHECKING:
     from relight.core.plan import Device
+    from relight.kernels.kmeans_cpu import ChunkedRows
+    from relight.kernels.kmeans_gpu import FusedRows
+
+_SMALL_BLOCK = 2**15
+"""Up to this many values, a fast path costs more to load or compile than it saves."""
 
 
 class LloydSums(NamedTuple):
@@ -21,11 +26,14 @@ class LloydSums(NamedTuple):
 
 
 class KMeansRows:
-    """A block, kept on its device between iterations. Ties go to the lowest centre."""
+    """A block, kept on its device between iterations.
+
+    Ties go to the lowest centre, and the same input gives the same bits every time.
+    """
 
     def __init__(self, x: Array, device: Device) -> None:
         self._x = arrays.as_floats(x, device)
-        self._device: Device = device
+        self._fast = _fast_path(self._x)
 
     @property
     def nbytes(self) -> int:
@@ -33,29 +41,26 @@ class KMeansRows:
 
     def lloyd(self, centers: NDArray[np.float64]) -> LloydSums:
         """The sum and count of the rows nearest to each centre, on the host."""
-        xp = arrays.module_for(self._device)
-        labels, distances = self.assign(centers)
-        k, d = centers.shape
-        sums, counts = xp.zeros((k, d)), xp.zeros(k)
-        for rows in arrays.scratch_spans(len(labels), 8 * (k + d), self._device):
-            members = (xp.arange(k)[:, None] == labels[rows]).astype(np.float64)
-            sums += members @ arrays.dense(self._x[rows]).astype(np.float64)
-            counts += members.sum(axis=1)
-        counts = arrays.to_host(counts).astype(np.int64)
-        return LloydSums(arrays.to_host(sums), counts, float(distances.sum()))
+        centers = np.ascontiguousarray(centers, np.float64)
+        sums = self._fast.lloyd(centers) if self._fast else None
+        return LloydSums(*sums or kmeans_plain.lloyd(self._x, centers))
 
     def assign(self, centers: NDArray[np.float64]) -> tuple[Array, Array]:
         """Each row's centre (int32) and squared distance (float64), on the block's device."""
-        xp = arrays.module_for(self._device)
-        n, d = self._x.shape
-        centers = xp.asarray(centers, dtype=np.float64)
-        origin = arrays.central_point(centers)
-        centers = centers - origin
-        half_norms = (centers * centers).sum(axis=1) / 2
-        labels, distances = xp.empty(n, np.int32), xp.empty(n)
-        for rows in arrays.scratch_spans(n, 8 * (len(centers) + d), self._device):
-            x = arrays.dense(self._x[rows]) - origin
-            labels[rows] = (half_norms - x @ centers.T).argmin(axis=1)
-            x -= centers[labels[rows]]
-            distances[rows] = (x * x).sum(axis=1)
-        return labels, distances
+        centers = np.ascontiguousarray(arrays.to_host(centers), np.float64)
+        nearest = self._fast.assign(centers) if self._fast else None
+        return nearest or kmeans_plain.assign(self._x, centers)
+
+
+def _fast_path(x: Array) -> ChunkedRows | FusedRows | None:
+    if x.shape[0] * x.shape[1] <= _SMALL_BLOCK:
+        return None
+    if arrays.device_of(x) == "cpu":
+        from relight.kernels.kmeans_cpu import ChunkedRows
+
+        return ChunkedRows(x)
+    if x.dtype != np.float32 or arrays.is_sparse(x):
+        return None
+    from relight.kernels.kmeans_gpu import FusedRows
+
+    return FusedRows(x)

@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import reduce
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from relight.kernels import arrays
 from relight.kernels.arrays import Array
+from relight.kernels.threads import parallel_map
 
 if TYPE_CHECKING:
     from relight.core.plan import Device
+
+_CHUNK_BYTES = {"cpu": 2**25, "gpu": 2**30}
+_LEAST_CORRELATION_EIGENVALUE = 5e-3
+"""Float32 products move an eigenvalue by about 2e-7 of itself, divided by this."""
 
 
 @dataclass(frozen=True)
@@ -42,18 +48,93 @@ def moments(x: Array, device: Device) -> Moments:
     """The moments of the rows of `x`, left on `device`."""
     x, xp = arrays.as_floats(x, device), arrays.module_for(device)
     n, d = x.shape
-    mean, scatter = xp.zeros(d), xp.zeros((d, d))
-    chunks = list(arrays.scratch_spans(n, 2 * d, device))
-    for rows in chunks:
-        mean += arrays.dense(x[rows]).sum(axis=0, dtype=np.float64)
-    mean /= max(n, 1)
-    for rows in chunks:
-        centred = arrays.dense(x[rows]) - mean
-        scatter += centred.T @ centred
-    return Moments(n, mean, scatter)
+    if not n:
+        return Moments(0, xp.zeros(d), xp.zeros((d, d)))
+    return _on_cpu(x) if device == "cpu" else _on_gpu(x)
+
+
+def _chunks(x: Array) -> list[slice]:
+    return list(arrays.spans(x.shape[0], _CHUNK_BYTES[arrays.device_of(x)] // (8 * x.shape[1]) + 1))
+
+
+def _on_gpu(x: Array) -> Moments:
+    from relight.kernels import moments_gpu
+
+    if not moments_gpu.suits(x):
+        return _in_float64(x)
+    pieces = (x[rows].toarray() for rows in _chunks(x)) if arrays.is_sparse(x) else [x]
+    parts = (Moments(len(piece), *moments_gpu.mean_and_scatter(piece)) for piece in pieces)
+    return reduce(Moments.merge, parts)
+
+
+def _on_cpu(x: Array) -> Moments:
+    n, d = x.shape
+    if arrays.is_thin(x):
+        x = x.astype(np.float64)
+        return _recentred(n, 0, np.ones(n) @ x, (x.T @ x).toarray())
+    if x.dtype == np.float32 and d >= 128 and n >= 8 * d:
+        with np.errstate(all="ignore"):
+            rough = _in_float32(x)
+            if _is_well_conditioned(rough.scatter):
+                return rough
+    return _in_float64(x)
+
+
+def _recentred(count: int, origin: Array, total: Array, products: Array) -> Moments:
+    """From the sum of the rows less `origin`, and the sum of their outer products."""
+    root = total / count**0.5
+    products -= root[:, None] * root
+    return Moments(count, origin + total / count, products)
+
+
+def _in_float64(x: Array) -> Moments:
+    xp, (n, d) = arrays.array_module(x), x.shape
+    origin, total, products = arrays.central_point(x), xp.zeros(d), xp.zeros((d, d))
+    for rows in _chunks(x):
+        centred = arrays.dense(x[rows]) - origin
+        total += xp.ones(len(centred)) @ centred
+        products += centred.T @ centred
+    return _recentred(n, origin, total, products)
+
+
+def _in_float32(x: Array) -> Moments:
+    n, d = x.shape
+    origin = arrays.dense(x[:: n // 256]).mean(axis=0, dtype=np.float64).astype(np.float32)
+
+    @np.errstate(all="ignore")
+    def multiply(rows: slice) -> tuple[Array, Array]:
+        centred = arrays.dense(x[rows]) - origin
+        return centred.sum(axis=0, dtype=np.float64), centred.T @ centred
+
+    total, products = np.zeros(d), np.zeros((d, d))
+    with parallel_map() as parallel:
+        for chunk_total, chunk_products in parallel(multiply, _chunks(x)):
+            total += chunk_total
+            products += chunk_products
+    return _recentred(n, origin, total, products)
+
+
+def _is_well_conditioned(scatter: Array) -> bool:
+    """Whether even the least eigenvalue stands well clear of float32's rounding."""
+    variances = scatter.diagonal()
+    if not np.isfinite(variances).all() or variances.max() < 1e-15:
+        return False
+    shifted = scatter.copy()
+    np.fill_diagonal(shifted, variances * (1 - _LEAST_CORRELATION_EIGENVALUE) + (variances == 0))
+    try:
+        np.linalg.cholesky(shifted)
+    except np.linalg.LinAlgError:
+        return False
+    return True
 
 
 def top_eigenpairs(symmetric: Array, k: int) -> tuple[Array, Array]:
     """The `k` largest eigenvalues, falling, and their vectors as rows, on the matrix's device."""
-    values, vectors = arrays.array_module(symmetric).linalg.eigh(symmetric)
+    d = len(symmetric)
+    if arrays.device_of(symmetric) == "cpu" and d >= max(800, 8 * k):
+        from scipy.linalg import eigh
+
+        values, vectors = eigh(symmetric, subset_by_index=(d - k, d - 1))
+    else:
+        values, vectors = arrays.array_module(symmetric).linalg.eigh(symmetric)
     return values[::-1][:k].copy(), vectors.T[::-1][:k].copy()

@@ -2,32 +2,50 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from relight.kernels import arrays
+from relight.kernels import arrays, neighbors_cpu
 from relight.kernels.arrays import Array
+from relight.kernels.neighbors_cpu import Neighbors as Neighbors
+from relight.kernels.points import Metric as Metric
 
 if TYPE_CHECKING:
     from relight.core.plan import Device
-
-Metric = Literal["euclidean", "cosine"]
-Neighbors = tuple[NDArray[np.int64], NDArray[np.float64]]
 
 
 class Reference:
     """A shard of rows to search, with each row's position in the input."""
 
     def __init__(self, x: Array, positions: Array, metric: Metric, device: Device) -> None:
-        self.x = arrays.as_floats(x, device)
-        self.positions = arrays.to_device(positions, device)
+        self._x = arrays.as_floats(x, device)
+        self._positions = arrays.to_device(positions, device).astype(np.int64, copy=False)
+        self._metric: Metric = metric
+        self._device = device
+        self._prepared = None
+        if device == "gpu" and x.shape[0] and not arrays.is_sparse(x):
+            from relight.kernels.neighbors_gpu import Shard
+
+            self._prepared = Shard(self._x, self._positions, metric)
 
     @property
     def nbytes(self) -> int:
-        return arrays.nbytes(self.x) + int(self.positions.nbytes)
+        extra = self._prepared.extra_bytes if self._prepared else 0
+        return arrays.nbytes(self._x) + int(self._positions.nbytes) + extra
+
+    def parts(self) -> Iterator[Any]:
+        """The rows, in the form that this device's search takes."""
+        if self._prepared:
+            yield self._prepared
+        elif self._device == "gpu":
+            from relight.kernels.neighbors_gpu import dense_shards
+
+            yield from dense_shards(self._x, self._positions, self._metric)
+        elif len(self._positions):
+            yield self._x, self._positions
 
 
 def merge_neighbors(first: Neighbors, second: Neighbors) -> Neighbors:
@@ -37,47 +55,18 @@ def merge_neighbors(first: Neighbors, second: Neighbors) -> Neighbors:
     return np.take_along_axis(indices, order, 1), np.take_along_axis(distances, order, 1)
 
 
-def _points(x: Array, metric: Metric) -> Array:
-    x = arrays.dense(x).astype(np.float64)
-    if metric == "cosine":
-        norms = (x * x).sum(axis=1, keepdims=True) ** 0.5
-        x /= norms + (norms == 0)
-    return x
-
-
 def search(
     queries: Array, shards: Iterable[Reference], k: int, metric: Metric, device: Device
 ) -> Neighbors:
-    """Each query's `k` nearest rows by (distance, position), padded with -1 and infinity."""
-    queries, xp = arrays.as_floats(queries, device), arrays.module_for(device)
-    count, d = queries.shape
-    indices, distances = np.full((count, k), -1, np.int64), np.full((count, k), np.inf)
-    for shard in shards:
-        for columns in arrays.scratch_spans(shard.x.shape[0], 8 * d, device):
-            rows, positions = _points(shard.x[columns], metric), shard.positions[columns]
-            origin = arrays.central_point(rows)
-            centred = rows - origin
-            norms = (centred * centred).sum(axis=1)
-            if metric == "cosine":
-                norms += ~rows.any(axis=1)
-            for chunk in arrays.scratch_spans(count, 8 * max(len(rows), d), device):
-                points = _points(queries[chunk], metric)
-                scores = norms - 2 * (points - origin) @ centred.T
-                kth = min(k, len(rows)) - 1
-                slack = 1e-12 * (norms.max() + ((points - origin) ** 2).sum(axis=1))
-                limit = xp.partition(scores, kth, axis=1)[:, kth] + slack
-                i, j = xp.nonzero(scores <= limit[:, None])
-                exact = xp.empty(len(i))
-                for pairs in arrays.scratch_spans(len(i), 8 * d, device):
-                    a, b = points[i[pairs]], rows[j[pairs]]
-                    exact[pairs] = ((a - b) ** 2).sum(axis=1)
-                    if metric == "cosine":
-                        exact[pairs] = xp.where(a.any(axis=1) & b.any(axis=1), exact[pairs], 2)
-                exact = exact / 2 if metric == "cosine" else xp.sqrt(exact)
-                i, found, exact = map(arrays.to_host, (i, positions[j], exact))
-                order = np.lexsort((found, exact, i))
-                best = order[np.searchsorted(i, np.arange(len(points)))[:, None] + range(kth + 1)]
-                indices[chunk], distances[chunk] = merge_neighbors(
-                    (indices[chunk], distances[chunk]), (found[best], exact[best])
-                )
-    return indices, distances
+    """Each query's `k` nearest rows by (distance, position), padded with -1 and infinity.
+
+    Shards, made for the same metric and device, are read one at a time. Distances are float64.
+    Under the cosine, a row of zeros is at distance 1 from every row.
+    """
+    queries = arrays.as_floats(queries, device)
+    parts = chain.from_iterable(map(Reference.parts, shards))
+    if device == "cpu":
+        return neighbors_cpu.search(queries, parts, k, metric)
+    from relight.kernels import neighbors_gpu
+
+    return neighbors_gpu.search(queries, parts, k)

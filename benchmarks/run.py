@@ -1,0 +1,85 @@
+"""Times Relight's kernels beside their peers, on the same data, and checks the answers.
+
+    python benchmarks/run.py cpu|gpu [--json] [--only NAME]...
+
+Details go to stderr. The exit code is 1 if one of Relight's answers is not accurate enough.
+"""
+
+import argparse
+import json
+import sys
+from importlib import import_module
+
+from cases import CASES
+from peers import PEERS
+from timing import Ceilings, median_times
+
+
+def log(text):
+    print(text, file=sys.stderr, flush=True)
+
+
+def importable_peers(device):
+    found = []
+    for peer in PEERS[device]:
+        try:
+            import_module(peer.module)
+        except ImportError as error:
+            log(f"skipping {peer.name}: {error}")
+        else:
+            found.append(peer)
+    return found
+
+
+def measure(case, device, peers, ceilings):
+    """The case's row of results, and whether Relight's answer was accurate."""
+    inputs = case.inputs(device)
+    runs = {"Relight": case.relight(device, *inputs)}
+    runs |= {p.name: getattr(p, case.model)(*inputs) for p in peers if hasattr(p, case.model)}
+    seconds, answers = case.time(runs, lambda calls: median_times(calls, device))
+    errors = case.errors(answers, *inputs)
+    floor = case.floor(ceilings)
+    log(f"{case.name}: floor {1000 * floor:.2f} ms")
+    for name, time in seconds.items():
+        log(
+            f"  {name:13}{1000 * time:10.2f} ms {time / seconds['Relight']:7.2f} x Relight"
+            f"{time / floor:8.1f} x floor   {case.error_name} {errors[name]:.1e}"
+        )
+    relight = seconds.pop("Relight")
+    peer = min(seconds, key=seconds.get, default=None)
+    row = {"name": case.name, "relight_s": relight, "peer": peer, "peer_s": seconds.get(peer)}
+    return row, errors["Relight"] <= 1e-4
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("device", choices=list(CASES))
+    parser.add_argument("--json", action="store_true", help="print the results as JSON")
+    parser.add_argument(
+        "--only", action="append", metavar="NAME", help="run the cases whose names start so"
+    )
+    options = parser.parse_args()
+    cases = CASES[options.device]
+    chosen = [case for case in cases if case.name.startswith(tuple(options.only or [""]))]
+    if not chosen:
+        parser.error(f"no such case; choose from {', '.join(case.name for case in cases)}")
+    try:
+        ceilings = Ceilings.measure(options.device)
+    except ImportError as error:
+        parser.error(f"the GPU cases need CuPy: {error}")
+    peers = importable_peers(options.device)
+    log(ceilings)
+    results = [measure(case, options.device, peers, ceilings) for case in chosen]
+
+    if options.json:
+        print(json.dumps([row for row, _ in results], indent=2))
+    else:
+        for row, _ in results:
+            against = row["peer"] and f"{row['peer_s'] / row['relight_s']:.2f} x {row['peer']}"
+            print(f"{row['name']:24}{1000 * row['relight_s']:10.2f} ms  {against or 'no peer'}")
+    wrong = [row["name"] for row, accurate in results if not accurate]
+    sys.exit(f"inaccurate answers: {', '.join(wrong)}" if wrong else 0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,95 @@
+"""Compiles the .cu files beside this one with NVRTC, and launches their kernels."""
+
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import Any
+
+import cupy
+import numpy as np
+
+from relight.kernels.arrays import Array
+
+_SCALARS = {int: np.int64, float: np.float64, type(None): np.intp}
+
+
+def capability() -> int:
+    return int(cupy.cuda.Device().compute_capability)
+
+
+def multiprocessors() -> int:
+    return _multiprocessors(cupy.cuda.Device().id)
+
+
+@cache
+def _multiprocessors(device: int) -> int:
+    return int(cupy.cuda.Device(device).attributes["MultiProcessorCount"])
+
+
+def ceil_div(count: int, step: int) -> int:
+    return -(-count // step)
+
+
+def c_type(x: Array) -> str:
+    return "float" if x.dtype == np.float32 else "double"
+
+
+def kernel(file: str, name: str, **constants: int | str) -> Callable[..., None]:
+    """A kernel of `file`, compiled with `constants` as macros.
+
+    Call it with (blocks, threads, *arguments, shared=bytes). Python's int, float and None arrive
+    as long long, double and a null pointer.
+    """
+    macros = "".join(f"#define {key} {value}\n" for key, value in constants.items())
+    function = _function(file, name, macros, cupy.cuda.Device().id)
+
+    def launch(blocks: int, threads: int, *arguments: Any, shared: int = 0) -> None:
+        if shared > 2**15 and shared > function.max_dynamic_shared_size_bytes:
+            function.max_dynamic_shared_size_bytes = shared
+        values = tuple(_SCALARS[type(a)](a or 0) if type(a) in _SCALARS else a for a in arguments)
+        function((blocks,), (threads,), values, shared_mem=shared)
+
+    return launch
+
+
+@cache
+def _function(file: str, name: str, macros: str, device: int) -> Any:
+    return _module(file, macros, device).get_function(name)
+
+
+@cache
+def _module(file: str, macros: str, device: int) -> Any:
+    folder = Path(__file__).parent
+    source = macros + (folder / "common.cuh").read_text() + (folder / file).read_text()
+    if not file.endswith("_hopper.cu"):
+        return cupy.RawModule(code=source, options=("--std=c++17",))
+    with NamedTemporaryFile(suffix=".cubin") as binary:
+        binary.write(_compile_for_hopper(source))
+        binary.flush()
+        module = cupy.RawModule(path=binary.name)
+        module.compile()
+    return module
+
+
+def _compile_for_hopper(source: str) -> bytes:
+    """CuPy's own compiler cannot target sm_90a, which wgmma needs."""
+    from cupy_backends.cuda.libs import nvrtc
+
+    program = nvrtc.createProgram(source, "hopper.cu", [], [])
+    try:
+        nvrtc.compileProgram(program, ["--std=c++17", "-arch=sm_90a"])
+        return bytes(nvrtc.getCUBIN(program))
+    except nvrtc.NVRTCError as error:
+        raise RuntimeError(nvrtc.getProgramLog(program)) from error
+    finally:
+        nvrtc.destroyProgram(program)
+
+
+def column_summary(x: Array) -> tuple[Array, Array, Array]:
+    """The least, greatest and mean value of each column of a float32 block, in one pass."""
+    n, d = x.shape
+    lanes = min(n, ceil_div(multiprocessors() * 2048, d))
+    partial = cupy.empty((3, d, lanes))
+    kernel("columns.cu", "summarize")(ceil_div(lanes * d, 256), 256, x, n, d, lanes, partial)
+    return partial[0].min(axis=1), partial[1].max(axis=1), partial[2].sum(axis=1) / n

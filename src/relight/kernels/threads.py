@@ -1,0 +1,38 @@
+"""Spreads NumPy work over the threads that BLAS is allowed.
+
+BLAS alone would leave all but one core idle between its products.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from threading import Lock
+from typing import Any
+
+from threadpoolctl import ThreadpoolController
+
+Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
+
+_MAX_THREADS = 8  # more only queue for the interpreter's lock
+_changing_limits = Lock()
+
+
+@cache
+def _blas() -> Any:
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def parallel_map() -> Iterator[Map]:
+    """A `map` whose calls share out BLAS's threads. Results keep their order."""
+    allowed = min((library["num_threads"] for library in _blas().info()), default=1)
+    if allowed == 1 or not _changing_limits.acquire(blocking=False):
+        yield map
+        return
+    threads = min(allowed, _MAX_THREADS)
+    try:
+        with _blas().limit(limits=allowed // threads), ThreadPoolExecutor(threads) as pool:
+            yield pool.map
+    finally:
+        _changing_limits.release()
