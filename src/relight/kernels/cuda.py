@@ -79,7 +79,7 @@ def _compile_for_hopper(source: str) -> bytes:
     program = nvrtc.createProgram(source, "hopper.cu", [], [])
     try:
         nvrtc.compileProgram(program, ["--std=c++17", "-arch=sm_90a"])
-        return bytes(nvrtc.getCUBIN(program))
+        return bytes(nvrtc.getCUBIN(program)) + b"\0"  # CuPy cuts off the last byte
     except nvrtc.NVRTCError as error:
         raise RuntimeError(nvrtc.getProgramLog(program)) from error
     finally:
