@@ -57,10 +57,10 @@ def write_rows(path: Path, rows: int, seed: int) -> None:
 def write_job(path: Path, model: str, data: Path) -> None:
     role = 'target = "y"' if model == "xgboost" else ""
     # The graph of millions of rows takes CPUs days, so neighbours answer a few queries instead.
+    output = "predictions = false" if model == "knn" else ""
     path.write_text(
         f'[data]\nkind = "files"\npath = {json.dumps(str(data))}\n{role}\n'
-        f'[model]\nkind = "{model}"\n{MODELS[model]}\n'
-        f"[output]\npredictions = {json.dumps(model != 'knn')}\n"
+        f'[model]\nkind = "{model}"\n{MODELS[model]}\n[output]\n{output}\n'
     )
 
 

@@ -10,7 +10,7 @@ _LARGEST_BLOCK = {"cpu": 32 * MIB, "gpu": 1024 * MIB}
 _LARGEST_CHUNK = {"cpu": 256 * MIB, "gpu": 1024 * MIB}
 _RESIDENT_SHARE = {"cpu": 0.5, "gpu": 0.6}
 # Multiply-adds that take a core, or a GPU, some seconds.
-_CHUNK_WORK = {"cpu": 2e11, "gpu": 4e14}
+_TASK_WORK = {"cpu": 2e11, "gpu": 4e14}
 # With fewer rows, a chunk's time goes to moving what they are compared with.
 _EFFICIENT_ROWS = {"cpu": 1024, "gpu": 32768}
 
@@ -42,8 +42,14 @@ def chunk_rows(compute: Compute, row_bytes: float, row_work: float) -> int:
     """Rows to predict at once, given a row's bytes in and out, and its multiply-adds."""
     device = compute.plan.device
     by_memory = _portion(compute, 8, _LARGEST_CHUNK[device]) / (row_bytes + _ROW_OVERHEAD)
-    by_time = _CHUNK_WORK[device] * (compute.threads if device == "cpu" else 1) / row_work
-    return max(1, int(min(by_memory, max(by_time, _EFFICIENT_ROWS[device]), MAX_CHUNK_ROWS)))
+    by_time = max(rows_in_seconds(compute, row_work), _EFFICIENT_ROWS[device])
+    return max(1, int(min(by_memory, by_time, MAX_CHUNK_ROWS)))
+
+
+def rows_in_seconds(compute: Compute, row_work: float) -> float:
+    """How many rows of so many multiply-adds take a worker some seconds."""
+    device = compute.plan.device
+    return _TASK_WORK[device] * (compute.threads if device == "cpu" else 1) / row_work
 
 
 def _portion(compute: Compute, parts: int, largest: int) -> int:

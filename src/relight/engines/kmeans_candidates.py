@@ -129,5 +129,5 @@ class Candidates:
 
 def _choose(chances: Floats, count: int, rng: np.random.Generator) -> Indices:
     cumulative = np.cumsum(chances)
-    found = np.searchsorted(cumulative, rng.random(count) * cumulative[-1])
+    found: Indices = np.searchsorted(cumulative, rng.random(count) * cumulative[-1])
     return found.clip(max=len(chances) - 1)

@@ -29,7 +29,8 @@ def fit_by_covariance(
     if resume:
         step, done = resume.meta["step"], resume.meta["done"]
         total = [on_first("moments", _restore, send(compute, compute.workers[0], resume), device)]
-    sweep = Sweep(engine, request.dataset, View.fitted(request.test_fraction), done, keep=True)
+    view, width = View.fitted(request.test_fraction), len(request.dataset.schema.features)
+    sweep = Sweep(engine, request.dataset, view, done, keep=True, row_work=width**2)
     steps, clock = step + sweep.count, CheckpointClock(request.pace)
     yield Step(step, steps)
     for results in sweep.rounds(_moments_of, Moments.merge):

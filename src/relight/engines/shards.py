@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
 from typing import Any, Generic, Protocol, Self, TypeVar
 
-from distributed import Future, as_completed
+from distributed import Future
 
 from relight.engines.base import Compute
 
@@ -75,23 +75,17 @@ class Shards(Generic[P]):
 
     def scan(self, visit: Callable[..., T], merge: Callable[[T, T], T], *args: Any) -> T:
         """One pass. `visit(parts, total, *args)` adds some parts to a total that starts as None."""
-        owners: dict[Future[Any], str] = {}
-        running = as_completed(loop=self.compute.client.loop)
-
-        def carry_on(worker: str, start: int, total: T | None) -> None:
-            task = partial(_scan_for_a_while, visit, start, total)
-            future = submit(self.compute, worker, "pass", task, self.futures[worker], *args)
-            owners[future] = worker
-            running.add(future)
-
-        for worker in self.futures:
-            carry_on(worker, 0, None)
-        totals: dict[str, T] = {}
-        for future in running:
-            worker = owners.pop(future)
-            rest, totals[worker] = future.result()
-            if rest is not None:
-                carry_on(worker, rest, totals[worker])
+        starts, totals = dict.fromkeys(self.futures, 0), dict[str, T]()
+        while starts:
+            tasks = {}
+            for worker, start in starts.items():
+                task = partial(_scan_for_a_while, visit, start, totals.get(worker))
+                tasks[worker] = submit(
+                    self.compute, worker, "pass", task, self.futures[worker], *args
+                )
+            results = self.compute.client.gather(tasks)
+            totals |= {worker: total for worker, (_, total) in results.items()}
+            starts = {worker: rest for worker, (rest, _) in results.items() if rest is not None}
         return reduce(merge, (totals[worker] for worker in self.futures))
 
 

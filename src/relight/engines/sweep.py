@@ -7,6 +7,7 @@ from typing import Any
 from distributed import Future
 
 from relight.data.base import Block, Dataset
+from relight.engines import budget
 from relight.engines.blockwise import BlockwiseEngine
 from relight.engines.rows import Rows, View
 from relight.engines.shards import Shard, fold_parts, submit
@@ -24,13 +25,16 @@ class Sweep:
         done: Sequence[Sequence[int]],
         *,
         keep: bool,
+        row_work: float = 1,
     ) -> None:
-        """`done` holds the spans of rows to leave out."""
+        """`done` holds the spans of rows to leave out; `row_work` is a row's multiply-adds."""
         self.done = _joined([(start, stop) for start, stop in done])
         """Grows as each round is handed out."""
         runs = engine.runs(dataset)
         # From the whole data set, so that the same plan resumes with the same rounds.
-        self._size = max(1, min(_MOST_BLOCKS_PER_ROUND, max(map(len, runs)) // 10))
+        longest = max(block.stop - block.start for run in runs for block in run)
+        timely = int(budget.rows_in_seconds(engine.compute, row_work) / longest)
+        self._size = max(1, min(_MOST_BLOCKS_PER_ROUND, max(map(len, runs)) // 10, timely))
         if done:
             runs = [[rest for block in run for rest in self._left(dataset, block)] for run in runs]
         self._shards = engine.place(runs, view) if done else engine.shards(dataset, view, keep=keep)
