@@ -82,6 +82,7 @@ def as_if_large(monkeypatch):
         "csv_file.PIECE_BYTES": 200,
         "csv_file.PIECE_ROWS": 1,
         "csv_file.SAMPLE_BYTES": 150,
+        "scanning.PARTS_PER_WAVE": 3,
         "parquet.STEP_BYTES": 500,
         "parquet.PART_BYTES": 2000,
         "array_file.PART_BYTES": 500,

@@ -21,6 +21,7 @@ from relight.core.plan import Device
 T = TypeVar("T")
 R = TypeVar("R")
 
+SplitBy = Literal["id", "content", "position"]
 DatePart = Literal["days", "month", "weekday", "hour"]
 
 
@@ -60,7 +61,7 @@ class Schema(BaseModel):
     id: str | None = None
     dtype: Literal["float32", "float64"] = "float32"
     sparse: bool = False
-    split_by: Literal["id", "content", "position"] = "position"
+    split_by: SplitBy = "position"
     """What `Batch.split` hashes. By id or content, a row keeps its side as the data changes."""
     unnamed_columns: int | None = None
     """How many columns the training data had, if it named none: new data matches by position."""

@@ -4,6 +4,7 @@ import csv
 import re
 from collections import Counter
 from dataclasses import dataclass
+from functools import cache, cached_property
 from itertools import islice, takewhile
 
 from relight.core.data_spec import FilesData
@@ -33,6 +34,7 @@ class Dialect:
     begin: int
     """The offset of the first row of data."""
     skipped_lines: int
+    has_units: bool
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class _Row:
     line: int
     next_line: int
 
-    @property
+    @cached_property
     def length(self) -> int:
         """Without the empty cells at its end."""
         return len(self.cells) - len(list(takewhile(lambda cell: not cell, reversed(self.cells))))
@@ -71,14 +73,15 @@ def sniff(text: TextFile, spec: FilesData) -> Dialect | None:
         rows = rows[_count_titles(rows, spec) :]
     top = rows[0]
     has_header = _is_header(rows, spec) if spec.header is None else spec.header
-    body = rows[has_header:]
+    has_units = has_header and spec.skip_rows is None and _is_units(rows[1:])
+    body = rows[has_header + has_units :]
     width = _usual_width(body or rows)
     used = max((row.length for row in body if len(row.cells) == width), default=0)
     names = _header_names(top, body, used) if has_header else made_up(used or width)
-    begin = sum(map(len, lines[: top.next_line if has_header else top.line]))
+    begin = sum(map(len, lines[: rows[has_units].next_line if has_header else top.line]))
     if not begin and lines[0].startswith("\ufeff".encode()):
         begin = 3
-    return Dialect(delimiter, padded, tuple(names), has_header, width, begin, top.line)
+    return Dialect(delimiter, padded, tuple(names), has_header, width, begin, top.line, has_units)
 
 
 def _first_lines(text: TextFile, count: int) -> list[bytes]:
@@ -122,8 +125,9 @@ def _usual_width(rows: list[_Row]) -> int:
 def _guess_delimiter(lines: list[str], first: int) -> str:
     """The separator that cuts the most rows to one width, and leaves the fewest cells odd."""
 
+    @cache
     def score(delimiter: str) -> tuple[float, float]:
-        rows = _parse(lines, first, delimiter, True)
+        rows = _parse(lines[: first + SAMPLE_ROWS // 3], first, delimiter, True)
         if not rows or (width := _usual_width(rows)) == 1:
             return 0, 0
         regular = [row for row in rows if row.length <= width <= len(row.cells)]
@@ -132,7 +136,8 @@ def _guess_delimiter(lines: list[str], first: int) -> str:
         return len(regular) / len(rows) - odd / len(cells) / 2, -DELIMITERS.index(delimiter)
 
     body = "".join(lines[first:])
-    best = max((d for d in DELIMITERS if d in body), key=score, default=",")
+    present = [delimiter for delimiter in DELIMITERS if delimiter in body]
+    best = max(present, key=score, default=",")
     if score(best)[0] > 0.3:
         return ";" if best == "," and _is_one_column_of_commas(lines[first:]) else best
     spaced = [line.split() for line in lines[first:][1:] if line.strip()]
@@ -185,7 +190,7 @@ def _is_word(cell: str) -> bool:
 
 def _columns(top: _Row, body: list[_Row]) -> list[tuple[str, list[str]]]:
     """Some of a row's cells, each with the values below it."""
-    below = [row.cells for row in body[:100] if len(row.cells) >= top.length]
+    below = [row.cells for row in body[:50] if len(row.cells) >= top.length]
     return [
         (cell, [cells[i] for cells in below if cells[i] not in MISSING])
         for i, cell in enumerate(top.cells[: min(top.length, 200)])
@@ -227,8 +232,19 @@ def _is_header(rows: list[_Row], spec: FilesData) -> bool:
     )
 
 
+def _is_units(rows: list[_Row]) -> bool:
+    """Whether the first row has words or dashes over the numbers, and is empty over the text."""
+    if len(rows) < 4:
+        return False
+    units = [cell for cell in _number_columns(rows[0], rows[1:]) if cell]
+    only_units = len(units) == sum(map(bool, rows[0].cells))
+    return len(units) > 1 and only_units and all(cell == "-" or _is_word(cell) for cell in units)
+
+
 def _header_names(top: _Row, body: list[_Row], used: int) -> list[str]:
     names = top.cells[: max(top.length, min(used, len(top.cells)))]
+    if names[0] == "#" and len(names) == used + 1:  # As numpy.savetxt writes a header.
+        del names[0]
     names[0] = names[0].removeprefix("# ")
     row_names = [row.cells[0] for row in body]
     if used == len(top.cells) + 1 and row_names == [str(i + 1) for i in range(len(body))]:

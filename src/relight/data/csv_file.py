@@ -1,7 +1,7 @@
-"""CSV files as parts to scan and pieces to read."""
+"""Cutting a CSV file into parts, and scanning each into pieces."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
@@ -12,8 +12,10 @@ import pyarrow.compute as pc
 
 from relight.core.data_spec import FilesData
 from relight.data.csv_dialect import sniff
+from relight.data.csv_piece import CsvPiece
 from relight.data.csv_rows import BadLineError, Place, Table
-from relight.data.decimal_marks import mark_of, may_have_marks, usual_mark
+from relight.data.csv_skim import skim
+from relight.data.decimal_marks import comma_columns, proven_marks
 from relight.data.files import DataFile
 from relight.data.limits import MAX_LINE_BYTES
 from relight.data.names import Names
@@ -22,12 +24,12 @@ from relight.data.pieces import (
     Findings,
     Layout,
     Part,
-    Piece,
-    Raw,
     partition_values,
     with_constants,
 )
+from relight.data.profile import Profile
 from relight.data.text_file import LINE_BREAK, open_text
+from relight.data.values import cast_or_none
 
 PIECE_BYTES = 2 * 2**20
 PIECE_ROWS = 2000  # Wide files take longer pieces, since each column costs a few calls.
@@ -36,38 +38,6 @@ SAMPLE_BYTES = 2**16
 USUAL_COMPRESSION = 4
 DELIMITER_NAMES = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
 TOTAL = re.compile(r"(?i)\s*(grand )?(totals?|sum)\s*:?\s*")
-
-
-@dataclass(frozen=True)
-class CsvPiece(Piece):
-    table: Table
-    file: DataFile
-    begin: int
-    end: int
-    rows: int
-    regular: bool
-    comma_columns: frozenset[str]
-    plain_numbers: frozenset[int] = frozenset()
-    """The columns that the parser can convert by itself."""
-
-    def decimal_commas(self) -> frozenset[str]:
-        return self.comma_columns
-
-    def own_columns(self, start: int, stop: int, columns: Sequence[str]) -> Iterator[Raw]:
-        yield {name: column[start:stop] for name, column in _parsed(self, tuple(columns)).items()}
-
-
-@lru_cache(maxsize=1)  # The next block usually starts in the piece where this one ends.
-def _parsed(piece: CsvPiece, columns: tuple[str, ...]) -> Raw:
-    table, names = piece.table, Names(piece.table.dialect.names, str(piece.file))
-    positions = [names.position(name) for name in columns]
-    data = table.text.read(piece.begin, piece.end)
-    if piece.regular:
-        arrays = table.parse_regular(data, piece.begin, positions, piece.plain_numbers)
-    else:
-        parsed, _ = table.parse(data, piece.begin)
-        arrays = [parsed[position] for position in positions]
-    return dict(zip(columns, arrays, strict=True))
 
 
 @dataclass(frozen=True)
@@ -81,6 +51,8 @@ class CsvPart(Part):
     begin_is_guess: bool
     marks: dict[int, str]
     """Decimal marks by column, as far as the first rows prove them."""
+    numbers: frozenset[int]
+    """The columns whose first rows are plain numbers."""
     skip_footer: int | None
     row_bytes: float
 
@@ -89,7 +61,8 @@ class CsvPart(Part):
 
     def sample(self, ask: Ask, rows: int) -> Findings:
         until = self.begin + int(min(rows * self.row_bytes, 2 * PIECE_BYTES)) + 1
-        return replace(self, until=min(until, self.until or until)).scan(ask)
+        head = replace(self, until=min(until, self.until or until))
+        return head.scan(ask)
 
     def count_up_to(self, enough: int, ask: Ask) -> int:
         count, end = 0, self.begin
@@ -135,53 +108,56 @@ class CsvPart(Part):
     def _scan_piece(
         self, data: bytes, begin: int, ask: Ask, findings: Findings
     ) -> tuple[list[pa.Array], Place] | None:
-        columns, regular = self.table.parse(data, begin)
-        if not (rows := len(columns[0])):
-            return None
-        locate = partial(Place, self.table, begin, 0, end=begin + len(data))
+        """Returns the columns that it parsed, and the place of the last row."""
         names = Names(self.table.dialect.names, str(self.file))
         given = partition_values(self.file, ask.wanted)
         at = {name: names.position(name) for name in ask.wanted if name not in given}
+        as_text = {i for name, i in at.items() if name in ask.labelled or name == ask.id}
+        numbers = frozenset() if ask.thorough or ask.notation.missing_values else self.numbers
+        if skimmed := skim(self.table, data, begin, numbers - as_text):
+            (rows, columns), regular = skimmed, True
+        else:
+            parsed, regular = self.table.parse(data, begin)
+            rows, columns = len(parsed[0]), dict(enumerate(parsed))
+        if not rows:
+            return None
+        end = begin + len(data)
+        locate = partial(Place, self.table, begin, 0, end=end)
         used = {name: at[name] for name in ask.columns if name in at}
-        commas = self._comma_columns(used, columns, locate)
-        raw = with_constants({name: columns[i] for name, i in at.items()}, given, rows)
-        profiles = findings.observe(raw, ask, locate, commas)
-        plain = frozenset(
-            position
-            for name, position in used.items()
-            if "plain" in profiles[name].traits and name != ask.id and name not in ask.labelled
+        read = {name: columns[i] for name, i in at.items() if i in columns}
+        commas = comma_columns(
+            {name: (read[name], self.marks.get(i)) for name, i in used.items() if name in read},
+            set(self.marks.values()),
+            self.table.dialect.delimiter,
+            locate,
         )
-        piece = CsvPiece(
-            self.table, self.file, begin, begin + len(data), rows, regular, commas, plain
+        profiles = findings.observe(with_constants(read, given, rows), ask, locate, commas)
+        unread = {
+            name: Profile(rows, rows, rows, traits={"wide"}) for name in used if name not in read
+        }
+        findings.add(Findings(profiles=unread))
+        plain = {
+            i for name, i in used.items() if name in unread or "plain" in profiles[name].traits
+        }
+        findings.pieces.append(
+            CsvPiece(
+                self.table,
+                self.file,
+                begin,
+                end,
+                rows,
+                regular,
+                commas,
+                _shared(frozenset(plain - as_text)),
+            )
         )
-        findings.pieces.append(piece)
-        return columns, locate(rows - 1)
+        return list(columns.values()), locate(rows - 1)
 
-    def _comma_columns(
-        self, used: dict[str, int], columns: list[pa.Array], locate: "partial[Place]"
-    ) -> frozenset[str]:
-        found: dict[int, str | int | None] = {}
-        if len(set(self.marks.values())) != 1:
-            unsettled = (i for i in used.values() if i not in self.marks)
-            found = {i: mark_of(columns[i]) for i in unsettled if may_have_marks(columns[i])}
-        found |= self.marks
-        proven = {mark for mark in found.values() if isinstance(mark, str)}
-        commas = set()
-        for name, position in used.items():
-            mark = found.get(position)
-            if not isinstance(mark, str) and len(proven) == 1:
-                (mark,) = proven
-            if isinstance(mark, int):
-                value = columns[position][mark].as_py()
-                if proven or not usual_mark(value, self.table.dialect.delimiter):
-                    problem = (
-                        f"has {value!r} in column {name!r}, which may have a decimal mark or a "
-                        'thousands separator. Set data.decimal to "." or ",".'
-                    )
-                    raise BadLineError(locate(mark), problem)
-            if mark == ",":
-                commas.add(name)
-        return frozenset(commas)
+
+@lru_cache(maxsize=8)
+def _shared(columns: frozenset[int]) -> frozenset[int]:
+    """One object for equal sets, so that thousands of pieces do not each keep a copy."""
+    return columns
 
 
 def _without_footer(chunks: Iterator[bytes], lines: int) -> Iterator[bytes]:
@@ -199,8 +175,8 @@ def _without_footer(chunks: Iterator[bytes], lines: int) -> Iterator[bytes]:
 
 
 def _refuse_totals(columns: list[pa.Array], place: Place) -> None:
-    column = next((column for column in columns if column[-1].is_valid), columns[0])
-    label = column[-1].as_py() or ""
+    column = next((column for column in columns if column[-1].is_valid), None)
+    label = "" if column is None else column[-1].as_py()
     if TOTAL.fullmatch(label) and pc.sum(pc.equal(column, label)).as_py() == 1:
         problem = (
             "looks like a row of totals. Set data.skip_footer to 1 to skip it, or 0 to keep it."
@@ -217,15 +193,31 @@ def inspect(file: DataFile, spec: FilesData) -> Layout:
         chunks = _without_footer(stream, spec.skip_footer or 0)
         sample = next(table.cut(chunks, dialect.begin, None, SAMPLE_BYTES), b"")
     columns, _ = table.parse(sample, dialect.begin)
-    found = (spec.decimal or (may_have_marks(c) and mark_of(c[:200])) for c in columns[:500])
-    marks = {i: mark for i, mark in enumerate(found) if isinstance(mark, str)}
+    if spec.decimal or (dialect.delimiter == "," and b'"' not in sample):
+        marks = dict.fromkeys(range(len(columns)), str(spec.decimal or "."))
+    else:
+        marks = proven_marks(columns)
+    pointed = set(marks.values()) == {"."} or (not marks and dialect.delimiter == ",")
+    numbers = frozenset(
+        i
+        for i, column in enumerate(columns if pointed else ())
+        if column.null_count < len(column) and cast_or_none(column, pa.float64()) is not None
+    )
     row_bytes = max(1, len(sample)) / max(1, len(columns[0]))
     size = file.size * (USUAL_COMPRESSION if text.compression else 1) - dialect.begin
     count = max(1, round(size / PART_BYTES)) if text.seekable else 1
     begins = [dialect.begin + size * i // count for i in range(count)]
     parts: list[Part] = [
         CsvPart(
-            table, file, begin, until, begin > dialect.begin, marks, spec.skip_footer, row_bytes
+            table,
+            file,
+            begin,
+            until,
+            begin > dialect.begin,
+            marks,
+            numbers,
+            spec.skip_footer,
+            row_bytes,
         )
         for begin, until in pairwise([*begins, None])
         if begin is not None and sample
@@ -233,6 +225,8 @@ def inspect(file: DataFile, spec: FilesData) -> Layout:
     notices = []
     if dialect.skipped_lines and spec.skip_rows is None:
         notices.append("Skipped the lines above the table; data.skip_rows overrides that.")
+    if dialect.has_units:
+        notices.append("Skipped the row of units below the header; data.skip_rows keeps it.")
     if not dialect.has_header and spec.header is None:
         notices.append(
             "Found no header: the columns are column_0 and so on; data.header overrides that."

@@ -177,13 +177,14 @@ class Table:
 
     def _ragged(self, cells: int) -> str:
         count = len(self.dialect.names)
-        problem = (
-            f"has {cells} cells where the table has {count}, split at {self.dialect.delimiter!r}."
-        )
         if cells > count:
-            return f"{problem} Quote cells that hold it, or set data.delimiter or data.skip_rows."
+            return (
+                f"has {cells} cells where the table has {count}. Quote the cells that hold "
+                f"{self.dialect.delimiter!r}, or set data.delimiter or data.skip_rows."
+            )
         return (
-            f"{problem} Is the file cut short? If not, data.skip_footer skips lines below the "
+            f"has {cells} of the table's {count} cells. Is the file cut short? "
+            "If not, data.skip_footer skips lines below the "
             'table, and data.short_rows = "pad" reads absent cells as missing.'
         )
 

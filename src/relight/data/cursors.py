@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-MAX_OPEN = 8
+MAX_OPEN = 4
 
 Chunks = Generator[Any, None, None]
 """Anything with a length that can be sliced: bytes, or Arrow record batches."""

@@ -18,7 +18,7 @@ from relight.data.profile import Profile
 from relight.data.understanding import Understanding, missing_error
 from relight.data.values import Notation
 
-TILE_BYTES = 2**18  # Columns are interleaved a tile at a time, which stays in the CPU's cache.
+TILE_BYTES = 2**19  # Columns are interleaved a tile at a time, which stays in the CPU's cache.
 
 
 class Encoder:

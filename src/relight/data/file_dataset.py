@@ -8,6 +8,7 @@ from itertools import accumulate, groupby
 import numpy as np
 import pyarrow as pa
 
+from relight.core.errors import InputError
 from relight.core.plan import Device
 from relight.data.base import Batch, Block, Dataset
 from relight.data.encoder import Encoder
@@ -25,7 +26,16 @@ class FileBlock(Block):
     encoder: Encoder
 
     def read(self, device: Device = "cpu", *, split: bool = False) -> Batch:
-        batch = self.encoder.encode(self._steps(), self.start, self.stop - self.start, split=split)
+        try:
+            batch = self.encoder.encode(
+                self._steps(), self.start, self.stop - self.start, split=split
+            )
+        except InputError as error:
+            files = list(dict.fromkeys(str(piece.file) for piece, _, _ in self.spans))
+            if any(file in str(error) for file in files):
+                raise
+            where = files[0] if len(files) == 1 else f"{files[0]} to {files[-1]}"
+            raise InputError(f"{where}: {error}") from None
         pa.default_memory_pool().release_unused()
         if self.encoder.sparse:
             return batch

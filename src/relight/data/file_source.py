@@ -10,7 +10,7 @@ import numpy as np
 
 from relight.core.data_spec import FilesData
 from relight.core.errors import InputError
-from relight.data.base import Dataset, Mapper, Source
+from relight.data.base import Dataset, Mapper, Source, SplitBy
 from relight.data.file_dataset import FileDataset
 from relight.data.files import DataFile
 from relight.data.formats import data_files, inspect
@@ -19,7 +19,7 @@ from relight.data.names import listed
 from relight.data.pieces import Findings, Layout
 from relight.data.scanning import in_this_process, plan_file, scan_parts
 from relight.data.stored_schema import StoredSchema
-from relight.data.understanding import NewSchema
+from relight.data.understanding import NewSchema, Understanding
 
 SMALL_BYTES = 32 * 2**20
 SMALL_DECODED_BYTES = 128 * 2**20
@@ -51,6 +51,7 @@ class FileSource(Source):
         names = (str(file).rpartition("/")[2] for file in ignored)
         self._notices = [f"Ignored files of other kinds: {listed(names)}."] if ignored else []
         self._dataset: FileDataset | None = None
+        self._split_by: SplitBy | None = None
         self.format = self._first.format
         self.paths = [file.url for file in files]
         self.fingerprint = _fingerprint(self._files, spec)
@@ -139,18 +140,22 @@ class FileSource(Source):
         findings.notices = self._notices + findings.notices
         understood = self._interpreter.understand(findings, whole=whole)
         if isinstance(self._interpreter, NewSchema) and understood.schema.features:
-            understood.schema.split_by = "id" if understood.schema.id else "content"
-            testable = not understood.schema.id and not findings.pieces[0].slow_to_start()
-            if testable and not _mostly_distinct(FileDataset(findings, understood)):
-                understood.schema.split_by = "position"
+            self._split_by = self._split_by or _steadiest_split(findings, understood)
+            understood.schema.split_by = self._split_by
         return FileDataset(findings, understood)
 
 
-def _mostly_distinct(trial: FileDataset) -> bool:
-    trial.encoder.missing = "keep"
+def _steadiest_split(findings: Findings, understood: Understanding) -> SplitBy:
+    """Equal rows hash alike, so content serves only where the rows are mostly distinct."""
+    if understood.schema.id:
+        return "id"
+    if findings.pieces[0].slow_to_start():
+        return "content"
+    trial = FileDataset(findings, understood)
+    trial.encoder.missing, trial.encoder.split_by = "keep", "content"
     rows = min(SAMPLE_ROWS, int(SAMPLE_BYTES / trial.row_bytes) + 1)
-    hashes = trial.block(0, rows).read(split=True).split
-    return hashes is not None and len(np.unique(hashes)) >= MOSTLY * len(hashes)
+    hashes = np.asarray(trial.block(0, rows).read(split=True).split)
+    return "content" if len(np.unique(hashes)) >= MOSTLY * len(hashes) else "position"
 
 
 def _fingerprint(files: list[DataFile], spec: FilesData) -> str:

@@ -1,5 +1,6 @@
 """Opening an input file, and naming it when it is damaged or changes."""
 
+import csv
 import hashlib
 import lzma
 import re
@@ -19,6 +20,7 @@ from relight.core.errors import InputError
 
 DAMAGE = (
     EOFError,
+    csv.Error,
     OSError,
     ValueError,
     zipfile.BadZipFile,
@@ -126,4 +128,4 @@ def size_and_stamp(infos: list[dict[str, Any]]) -> tuple[int, str]:
     keys = ("ETag", "etag", "mtime", "LastModified", "last_modified", "updated", "created")
     stamps = (next((str(info[key]) for key in keys if info.get(key)), "") for info in infos)
     stamp = hashlib.sha256(" ".join(stamps).encode()).hexdigest()[:24]
-    return sum(info["size"] or 0 for info in infos), stamp
+    return sum(info["size"] for info in infos), stamp

@@ -19,10 +19,17 @@ def list_files(url: str, options: dict[str, Any]) -> list[DataFile]:
         fs, path = fsspec.core.url_to_fs(url, **options)
         fs.invalidate_cache()
         root, found = _expand(fs, path.rstrip("/"))
-    except (ImportError, ValueError, TypeError, PermissionError) as error:
+    except Exception as error:  # Each file system has errors of its own.
         raise InputError(f"data.path: cannot open {shown}: {error}") from error
     if not found:
         raise InputError(f"data.path: found no file at {shown}.{_nearest(fs, path)}")
+    if any("/_delta_log/" in name for name in found):
+        raise InputError(
+            f"data.path: {shown} is a Delta table, whose folder also keeps replaced rows. "
+            "Export it as plain Parquet."
+        )
+    if any(info["size"] is None for info in found.values()):
+        raise InputError(f"data.path: the server gives no size for {shown}. Download it first.")
 
     def describe(name: str, infos: list[dict[str, Any]]) -> DataFile:
         outer = url[url.index("::") :] if "::" in url else ""
@@ -103,7 +110,7 @@ def _nearest(fs: Any, path: str) -> str:
     folder, _, leaf = path.rpartition("/")
     try:
         siblings = [name.rpartition("/")[2] for name in fs.ls(folder, detail=False)]
-    except OSError:
+    except Exception:  # Only a hint is lost.
         return ""
     near = difflib.get_close_matches(leaf, set(siblings) - {leaf}, 1)
     return f" Did you mean {near[0]!r}?" if near else ""

@@ -16,7 +16,7 @@ from relight.data.files import DataFile
 from relight.data.names import Names
 from relight.data.pieces import PART_BYTES, STEP_BYTES, Ask, Findings, Layout, Part, Piece, Raw
 from relight.data.profile import Profile
-from relight.data.values import is_list, is_number
+from relight.data.values import is_list, is_number, is_text
 
 
 @lru_cache(maxsize=4)
@@ -26,9 +26,24 @@ def _footer(file: DataFile) -> tuple[Any, pa.Schema]:
         return reader.metadata, reader.schema_arrow
 
 
+def _names(file: DataFile) -> Names:
+    names = _footer(file)[1].names
+    return Names([name or f"Unnamed: {i}" for i, name in enumerate(names)], str(file))
+
+
 def _decoded_bytes(group: Any) -> int:
     values = sum(group.column(i).num_values for i in range(group.num_columns))
     return int(max(group.total_byte_size, 8 * values, 1))
+
+
+def _repetitive_text(group: Any, schema: pa.Schema) -> list[str]:
+    """The text columns that are stored as codes, and far quicker to read that way."""
+    text = {field.name for field in schema if is_text(field.type)}
+    return [
+        chunk.path_in_schema
+        for chunk in map(group.column, range(group.num_columns))
+        if chunk.path_in_schema in text and chunk.total_uncompressed_size < 3 * group.num_rows
+    ]
 
 
 @dataclass
@@ -43,10 +58,10 @@ class RowGroups(Piece):
         if not columns:
             yield {}
             return
-        names = Names(_footer(self.file)[1].names, str(self.file))
-        spelled = {name: names.spelling(name) for name in columns}
+        names, in_file = _names(self.file), _footer(self.file)[1].names
+        spelled = {name: in_file[names.position(name)] for name in columns}
         stored = tuple(dict.fromkeys(spelled.values()))
-        key = (self.file, self.groups, stored)
+        key = (self.file, self.groups, self.step, stored)
         batches = read_range(
             key, lambda: self._batches(stored), start, stop, last=stop == self.rows
         )
@@ -55,8 +70,14 @@ class RowGroups(Piece):
 
     def _batches(self, columns: tuple[str, ...]) -> Chunks:
         with pa.OSFile(self.file.url) if self.file.is_local else self.file.open() as stream:
+            metadata, schema = _footer(self.file)
+            coded = _repetitive_text(metadata.row_group(self.groups[0]), schema)
             reader = pq.ParquetFile(
-                stream, metadata=_footer(self.file)[0], buffer_size=2**18, pre_buffer=False
+                stream,
+                metadata=metadata,
+                read_dictionary=coded,
+                buffer_size=2**16,
+                pre_buffer=False,
             )
             for group in self.groups:
                 yield from reader.iter_batches(self.step, [group], list(columns), use_threads=False)
@@ -82,11 +103,17 @@ class ParquetPart(Part):
         if rest := [name for name in ask.wanted if name not in declared]:
             for piece in self.pieces:
                 findings.observe_piece(piece, piece.rows, rest, ask, piece.first_row)
+        fields = (field for field in _footer(self.file)[1] if pa.types.is_dictionary(field.type))
+        categorical = Names([field.name for field in fields], str(self.file))
+        for name, profile in findings.profiles.items():
+            if categorical.find(name) is None:
+                profile.traits.discard("categorical")
         return findings
 
     def sample(self, ask: Ask, rows: int) -> Findings:
         first = self.pieces[0]
-        head = replace(first, rows=min(first.rows, rows, first.step))
+        rows = min(first.rows, rows, first.step)
+        head = replace(first, rows=rows, step=rows)
         return ParquetPart(self.file, [head]).scan(replace(ask, thorough=True))
 
     def _clean_numbers(self, ask: Ask) -> dict[str, pa.DataType]:
@@ -98,7 +125,7 @@ class ParquetPart(Part):
             for chunk in map(group.column, range(group.num_columns)):
                 if not _is_clean(chunk.statistics):
                     doubtful |= {chunk.path_in_schema, chunk.path_in_schema.rsplit(".", 2)[0]}
-        names = Names(schema.names, str(self.file))
+        names = _names(self.file)
         found = {name: names.find(name) for name in set(ask.columns) - ask.labelled - {ask.id}}
         fields = {name: schema.field(at) for name, at in found.items() if at is not None}
         return {
@@ -140,5 +167,11 @@ def inspect(file: DataFile, spec: FilesData) -> Layout:
     saved = json.loads((schema.metadata or {}).get(b"pandas", b"{}")).get("index_columns", [])
     index_columns = [name for name in saved if isinstance(name, str)]
     return Layout(
-        file, "Parquet", schema.names, row, list(parts), total_bytes, index_columns=index_columns
+        file,
+        "Parquet",
+        list(_names(file).names),
+        row,
+        list(parts),
+        total_bytes,
+        index_columns=index_columns,
     )

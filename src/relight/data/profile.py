@@ -17,6 +17,8 @@ from relight.data.values import Notation
 Locate = Callable[[int], object]
 """The place of a row. It prints as "sales.csv, line 7", which may take a while to work out."""
 
+MAYBE_NUMBER = r"(?i)^([^a-z]*\d|[+-]?(inf|infinity|nan)$|true$|false$)"
+
 
 @dataclass(frozen=True)
 class Example:
@@ -88,6 +90,9 @@ def profile_column(
     if pa.types.is_dictionary(column.type):
         profile.traits.add("categorical")
     kind = getattr(column.type, "value_type", column.type) if profile.traits else column.type
+    if values.is_text(kind) and (words := _of_words(column, name, notation, locate)):
+        words.traits |= profile.traits
+        return words
     if values.is_text(kind):
         numbers = _add_text(profile, column, name, notation, locate)
     elif values.is_number(kind) or pa.types.is_null(kind) or pa.types.is_duration(kind):
@@ -107,8 +112,28 @@ def profile_column(
     if labels or is_words or not profile.present or "categorical" in profile.traits:
         profile.labels, profile.labelled_rows = _count_labels(column), len(column)
     if labels:
-        levels = pc.unique(pa.array(numbers[np.isfinite(numbers)]))
+        finite = pa.array(numbers[np.isfinite(numbers)] if profile.bad else numbers)
+        if len(levels := pc.unique(finite[: MAX_CLASSES * 5 // 4])) <= MAX_CLASSES:
+            levels = pc.unique(finite)
         profile.levels = set(levels.to_pylist()) if len(levels) <= MAX_CLASSES else None
+    return profile
+
+
+def _of_words(column: pa.Array, name: str, notation: Notation, locate: Locate) -> Profile | None:
+    """A short cut for text with no number or date in it, which looks at each value only once."""
+    if not any(cell and cell[0].isalpha() for cell in column[:4].to_pylist()):
+        return None
+    labels, index = values.distinct(column)
+    words = values.without(labels, notation.missing_numbers())
+    if look_like_dates(words) or pc.any(pc.match_substring_regex(words, MAYBE_NUMBER)).as_py():
+        return None
+    counts, is_word = np.bincount(index, minlength=len(labels)), np.asarray(words.is_valid())
+    profile = Profile(len(column), int(counts[is_word].sum()), bad=len(column), traits={"text"})
+    profile.labels, profile.labelled_rows = _tally(labels, counts), len(column)
+    if profile.present:
+        row = int(is_word[index].argmax())
+        example = Example(str(labels[int(index[row])])[:60], locate(row))
+        profile.examples = {"number": example, "date": example}
     return profile
 
 
@@ -144,7 +169,7 @@ def _add_text(
         if look_like_dates(text):
             _add_dates(profile, text, notation, locate)
     if profile.present and not profile.dates:
-        profile.examples["date"] = _example(text, np.ones(len(text), bool), locate)
+        profile.examples["date"] = _example(text, True, locate)
     return floats
 
 
@@ -168,14 +193,17 @@ def _example(text: pa.Array, suspect: Any, locate: Locate) -> Example:
 
 
 def _count_labels(column: pa.Array) -> Counter[str] | None:
-    if len(pc.unique(values.plain(column[: 2 * MAX_CATEGORIES]))) > MAX_CATEGORIES:
+    if len(pc.unique(values.plain(column[: MAX_CATEGORIES * 5 // 4]))) > MAX_CATEGORIES:
         return None
     labels, index = values.distinct(column)
-    counts = np.bincount(index, minlength=len(labels))[:-1]
-    if np.count_nonzero(counts) > MAX_CATEGORIES:
+    return _tally(labels, np.bincount(index, minlength=len(labels)))
+
+
+def _tally(labels: pa.Array, counts: Any) -> Counter[str] | None:
+    if np.count_nonzero(counts[:-1]) > MAX_CATEGORIES:
         return None
     found: Counter[str] = Counter()
-    for label, count in zip(labels.to_pylist(), counts.tolist(), strict=False):
+    for label, count in zip(labels.to_pylist(), counts.tolist(), strict=True):
         if label and count:
             found[label] += count
     return found

@@ -14,6 +14,8 @@ from relight.data.names import MATRIX, Names, listed
 from relight.data.pieces import Ask, Findings, Layout, Part
 from relight.data.roles import distinct_spellings, is_saved_index
 
+PARTS_PER_WAVE = 256  # Bounds the findings that the driver holds at once.
+
 
 def in_this_process(function: Callable[[T], R], items: Sequence[T], /) -> list[R]:
     return [function(item) for item in items]
@@ -59,14 +61,18 @@ def _scan_part(ask: Ask, part: Part) -> Findings:
 
 def scan_parts(parts: list[Part], ask: Ask, mapper: Mapper) -> Findings:
     """A part that began inside a quoted cell is scanned again from where the one before ended."""
-    found = mapper(partial(_scan_part, ask), parts)
-    while misplaced := _misplaced(parts, found):
-        again = [parts[i].starting_at(offset) for i, offset in misplaced.items()]
-        for i, findings in zip(misplaced, mapper(partial(_scan_part, ask), again), strict=True):
-            found[i] = findings
-    total = Findings()
-    for findings in found:
-        total.add(findings)
+    scan, total = partial(_scan_part, ask), Findings()
+    wave: list[Part] = []
+    found: list[Findings] = []
+    for first in range(0, len(parts), PARTS_PER_WAVE):
+        new = parts[first : first + PARTS_PER_WAVE]
+        wave, found = wave[-1:] + new, found[-1:] + mapper(scan, new)
+        while misplaced := _misplaced(wave, found):
+            again = [wave[i].starting_at(offset) for i, offset in misplaced.items()]
+            for i, findings in zip(misplaced, mapper(scan, again), strict=True):
+                found[i] = findings
+        for findings in found[-len(new) :]:
+            total.add(findings)
     return total
 
 

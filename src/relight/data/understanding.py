@@ -106,7 +106,7 @@ class NewSchema:
         if schema.missing == "fill":
             for feature, (name, part) in zip(features, origins, strict=True):
                 feature.fill = spec.fill_value
-                if feature.fill is None:
+                if feature.fill is None and whole:
                     feature.fill = mean_of(used[name], part if isinstance(part, int) else None)
         if roles.target:
             schema.target, more = settle_target(

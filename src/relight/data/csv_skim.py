@@ -1,0 +1,64 @@
+"""Scanning clean CSV text without converting its numbers, which is most of the cost.
+
+If the other columns account for every empty cell, and for every byte that no number has, then the
+rest are numbers. What slips through, such as 1.2.3, is reported when the rows are read.
+"""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from relight.data.csv_rows import Table
+
+STEP_BYTES = 2**17  # Keeps the temporaries in the CPU's cache.
+IN_NUMBERS_OR_LAYOUT = b'eE+"\r\n'
+
+
+def skim(
+    table: Table, data: bytes, begin: int, numbers: frozenset[int]
+) -> tuple[int, dict[int, pa.Array]] | None:
+    """The row count and the other columns, if the rows are regular and `numbers` all filled."""
+    dialect = table.dialect
+    if not numbers or dialect.padded or dialect.width != len(dialect.names):
+        return None
+    others = [i for i in range(dialect.width) if i not in numbers]
+    try:
+        parsed = table.parse_regular(data, begin, others or [0])
+    except pa.ArrowInvalid:
+        return None
+    columns = dict(zip(others, parsed, strict=False))
+    if pc.any(pc.equal(parsed[0], dialect.names[min(others, default=0)])).as_py():
+        return None  # Perhaps the header again.
+    text, separator = np.frombuffer(data, np.uint8), ord(dialect.delimiter)
+    cells = (np.frombuffer(column.buffers()[2] or b"", np.uint8) for column in columns.values())
+    if _foreign(text, separator) != sum(_foreign(column, separator) for column in cells):
+        return None
+    if _empty_cells(text, separator) != sum(column.null_count for column in columns.values()):
+        return None
+    return len(parsed[0]), columns
+
+
+def _foreign(text: Any, separator: int) -> int:
+    """Counts the bytes that are neither part of a number nor of the table's layout."""
+    count = 0
+    for at in range(0, len(text), STEP_BYTES):
+        step = text[at : at + STEP_BYTES]
+        foreign = step - np.uint8(ord("-")) > ord("9") - ord("-")
+        for allowed in (*IN_NUMBERS_OR_LAYOUT, separator):
+            foreign &= step != allowed
+        count += int(np.count_nonzero(foreign))
+    return count
+
+
+def _empty_cells(text: Any, separator: int) -> int:
+    """It may count too many, as inside quotes, but never too few."""
+    count = int(text[0] == separator) + int(text[-1] == separator)
+    for at in range(0, len(text), STEP_BYTES):
+        step = text[at : at + STEP_BYTES + 1]
+        separates, quotes = step == separator, step == ord('"')
+        edges = separates | (step == ord("\n")) | (step == ord("\r"))
+        empty = edges[:-1] & edges[1:] & (separates[:-1] | separates[1:])
+        count += int(np.count_nonzero(empty | (quotes[:-1] & quotes[1:])))
+    return count
