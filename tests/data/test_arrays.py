@@ -8,7 +8,7 @@ import pytest
 from scipy import sparse
 
 from relight.core.errors import InputError
-from relight.data import numpy_files
+from relight.data.arrays import numpy_files
 from relight.kernels.arrays import dense
 from support.machine import real_data
 

@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 from relight.core.errors import InputError
+from relight.data.csv.text_file import TextFile
 from relight.data.sources import open_source
-from relight.data.text_file import TextFile
 
 NUMBERS = "x,y\n" + "".join(f"{i},{i * i}\n" for i in range(300))
 

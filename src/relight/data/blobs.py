@@ -95,7 +95,7 @@ class BlobBlock(Block):
         count = np.uint64(self.spec.centers)
         run, place = np.divmod(np.arange(self.start, self.stop, dtype=np.uint64), count)
         shift = scramble(run * GOLDEN + np.uint64(_key(self.spec.seed, "labels"))) >> np.uint64(1)
-        return ((place + shift) % count).astype(np.int32)
+        return np.asarray((place + shift) % count, np.int32)
 
     def _on_cpu(self, labels: NDArray[np.int32]) -> Floats:
         width, key = self.spec.n_features, _key(self.spec.seed, "noise")

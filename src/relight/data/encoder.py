@@ -9,14 +9,15 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from relight.data import values
 from relight.data.base import Batch
+from relight.data.columns import values
+from relight.data.columns.profile import Profile
+from relight.data.columns.values import Notation
 from relight.data.hashing import Hashes, hash_range, hash_text, scramble, to_fraction
 from relight.data.inputs import codes_of, inputs_for
+from relight.data.missing import missing_error
 from relight.data.pieces import Raw, row_count
-from relight.data.profile import Profile
-from relight.data.understanding import Understanding, missing_error
-from relight.data.values import Notation
+from relight.data.understanding import Understanding
 
 TILE_BYTES = 2**19  # Columns are interleaved a tile at a time, which stays in the CPU's cache.
 
@@ -159,7 +160,7 @@ class Encoder:
             numbers[places] = self.fills[columns]
             return None
         if self.missing == "drop":
-            return np.bincount(rows, minlength=features.shape[0]) == 0
+            return np.asarray(np.bincount(rows, minlength=features.shape[0]) == 0)
         names = zlib.decompress(self.packed_names).decode().split("\0")
         counts = dict(zip(names, np.bincount(columns).tolist(), strict=False))
         raise missing_error(counts, f", in rows {start + rows[0]:,} to {start + rows[-1]:,} alone")

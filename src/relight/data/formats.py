@@ -9,12 +9,12 @@ from relight.data.limits import MAX_COLUMNS, MAX_FEATURES, check_limit
 from relight.data.pieces import Layout
 
 READERS: dict[FileFormat, str] = {
-    "csv": "csv_file",
+    "csv": "csv.parts",
     "parquet": "parquet",
-    "npy": "array_file",
-    "npz": "array_file",
-    "zarr": "array_file",
-    "h5ad": "array_file",
+    "npy": "arrays.parts",
+    "npz": "arrays.parts",
+    "zarr": "arrays.parts",
+    "h5ad": "arrays.parts",
 }
 SUFFIXES: dict[str, FileFormat] = {
     **dict.fromkeys(("csv", "tsv", "tab", "psv"), "csv"),

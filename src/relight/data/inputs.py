@@ -11,13 +11,13 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from relight.core.data_spec import DateOrder
-from relight.data import values
 from relight.data.base import DatePart, Schema
-from relight.data.dates import as_seconds, date_part
+from relight.data.columns import values
+from relight.data.columns.dates import as_seconds, date_part
+from relight.data.columns.values import Notation
 from relight.data.hashing import Hashes, hash_range, hash_text, scramble, sum_runs
 from relight.data.names import MATRIX, loose
 from relight.data.roles import Origin
-from relight.data.values import Notation
 
 HASHED_PER_STEP = 2**16
 

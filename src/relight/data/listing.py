@@ -67,7 +67,7 @@ def _expand(fs: Any, path: str) -> tuple[str, dict[str, dict[str, Any]]]:
         root, matches = path, fs.find(path, detail=True)
     else:
         root, matches = re.split(r"[*?\[]", path)[0].rpartition("/")[0], fs.glob(path, detail=True)
-    found = {}
+    found: dict[str, dict[str, Any]] = {}
     for name, info in matches.items():
         if info.get("islink"):
             info = fs.info(name)

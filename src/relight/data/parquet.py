@@ -11,12 +11,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from relight.core.data_spec import FilesData
+from relight.data.columns.profile import Profile
+from relight.data.columns.values import is_list, is_number, is_text
 from relight.data.cursors import Chunks, read_range
 from relight.data.files import DataFile
 from relight.data.names import Names
 from relight.data.pieces import PART_BYTES, STEP_BYTES, Ask, Findings, Layout, Part, Piece, Raw
-from relight.data.profile import Profile
-from relight.data.values import is_list, is_number, is_text
 
 
 @lru_cache(maxsize=4)

@@ -8,10 +8,10 @@ from typing import Any
 import pyarrow as pa
 
 from relight.core.errors import InputError
+from relight.data.columns.profile import Locate, Profile, profile_column, profile_ids
+from relight.data.columns.values import Notation
 from relight.data.files import DataFile
 from relight.data.names import MATRIX, Names
-from relight.data.profile import Locate, Profile, profile_column, profile_ids
-from relight.data.values import Notation
 from relight.kernels.arrays import dense
 
 Raw = dict[str, Any]

@@ -90,7 +90,8 @@ def bind(schema: Schema, header: Header, where: str, id_column: str | None = Non
         return None if found is None else everything.names[found]
 
     given_id = everything.spelling(id_column, "data.id") if id_column else None
-    target, stored_id = optional(schema.target and schema.target.name), optional(schema.id)
+    target = optional(schema.target.name) if schema.target else None
+    stored_id = optional(schema.id)
     needed = list(dict.fromkeys(feature.column or feature.name for feature in schema.features))
     pool = header.matrix_names or header.all_columns
     names = Names(pool, where)

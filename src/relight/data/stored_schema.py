@@ -3,13 +3,15 @@
 from relight.core.data_spec import FilesData
 from relight.core.errors import InputError
 from relight.data.base import Feature, Schema
-from relight.data.kinds import check_values, date_order, labels_of, list_width
+from relight.data.columns.kinds import check_values, date_order, labels_of, list_width
+from relight.data.columns.profile import Profile
+from relight.data.columns.values import Notation
+from relight.data.description import describe
+from relight.data.missing import missing_notices
 from relight.data.names import listed
 from relight.data.pieces import Ask, Findings, Layout
-from relight.data.profile import Profile
 from relight.data.roles import bind
-from relight.data.understanding import Understanding, describe, missing_notices
-from relight.data.values import Notation
+from relight.data.understanding import Understanding
 
 
 class StoredSchema:

@@ -6,8 +6,7 @@ from relight.core.data_spec import FilesData
 from relight.core.errors import InputError
 from relight.core.model_spec import ModelSpec, XGBoostSpec
 from relight.data.base import Column, DatePart, Feature, Schema
-from relight.data.kinds import (
-    bad_count,
+from relight.data.columns.kinds import (
     check_values,
     date_order,
     kind_of,
@@ -16,13 +15,15 @@ from relight.data.kinds import (
     lookalike_notices,
     mean_of,
 )
+from relight.data.columns.profile import Profile
+from relight.data.columns.targets import settle_target
+from relight.data.columns.values import Notation
+from relight.data.description import describe
 from relight.data.limits import MAX_CATEGORIES, MAX_FEATURES, check_limit
+from relight.data.missing import missing_notices
 from relight.data.names import MATRIX, listed
 from relight.data.pieces import Ask, Findings, Layout
-from relight.data.profile import Profile
 from relight.data.roles import Binding, Origin, assign_roles
-from relight.data.targets import settle_target
-from relight.data.values import Notation
 
 FEW_LABELS = 20
 
@@ -192,72 +193,3 @@ def _uniquely_named(features: list[Feature]) -> list[Feature]:
                 feature.name += "_"
             taken.add(feature.name)
     return features
-
-
-def missing_notices(
-    schema: Schema, binding: Binding, profiles: dict[str, Profile], *, whole: bool
-) -> list[str]:
-    """Raises instead if the schema allows no missing values."""
-    if not whole:
-        return []
-    if schema.missing == "keep":
-        infinite = dict.fromkeys(name for name, _ in binding.origins if profiles[name].infinite)
-        return [f"Infinite values in {listed(infinite)} count as missing."] if infinite else []
-    pairs = zip(schema.features, binding.origins, strict=True)
-    counts = {feature.name: bad_count(profiles[name], part) for feature, (name, part) in pairs}
-    if not any(counts.values()):
-        return []
-    if schema.missing == "error":
-        places = (profiles[name].examples.get("missing") for name, _ in binding.origins)
-        place = next(filter(None, places), None)
-        raise missing_error(counts, f"; one is in {place}" if place else "")
-    action = "Filled" if schema.missing == "fill" else "Dropped the rows with"
-    return [f"{action} missing or infinite values: {_counted(counts)}."]
-
-
-def missing_error(counts: dict[str, int], where: str) -> InputError:
-    return InputError(
-        f"Missing or infinite values: {_counted(counts)}{where}. "
-        'Set data.missing to "drop" or "fill", or name the column in data.exclude.'
-    )
-
-
-def _counted(counts: dict[str, int]) -> str:
-    shown = [f"{count:,} in {name!r}" for name, count in counts.items() if count]
-    return ", ".join(shown[:8]) + (f" and some in {len(shown) - 8:,} more" if shown[8:] else "")
-
-
-def describe(
-    layout: Layout,
-    schema: Schema,
-    binding: Binding,
-    profiles: dict[str, Profile],
-    left_out: dict[str, str],
-) -> list[Column]:
-    features = {
-        name: feature for feature, (name, _) in zip(schema.features, binding.origins, strict=True)
-    }
-    columns = []
-    if MATRIX in features:
-        storage = "sparse" if "sparse" in profiles[MATRIX].traits else "dense"
-        shape = f"{storage} matrix of {len(layout.matrix_names):,} columns"
-        columns.append(
-            Column(listed(layout.matrix_names, 3), shape, f"{len(schema.features):,} features")
-        )
-    for name in dict.fromkeys(filter(None, [*layout.all_columns, binding.target, binding.id])):
-        kind: str = kind_of(profiles[name]) if name in profiles else ""
-        role = f"left out: {left_out[name]}" if name in left_out else "not used"
-        if name in features:
-            role, feature = "feature", features[name]
-            if feature.categories is not None:
-                kind = f"{len(feature.categories):,} categories"
-            elif isinstance(feature.part, int):
-                kind = f"list of {feature.part + 1:,} numbers"
-        elif name == binding.target and schema.target:
-            role = "target"
-            if schema.target.classes is not None:
-                kind = f"{len(schema.target.classes):,} classes"
-        elif name == binding.id:
-            role = "id"
-        columns.append(Column(name, kind, role))
-    return columns

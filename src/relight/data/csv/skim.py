@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from relight.data.csv_rows import Table
+from relight.data.csv.rows import Table
 
 STEP_BYTES = 2**17  # Keeps the temporaries in the CPU's cache.
 IN_NUMBERS_OR_LAYOUT = b'eE+"\r\n'

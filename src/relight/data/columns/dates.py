@@ -9,7 +9,15 @@ from numpy.typing import NDArray
 
 from relight.core.data_spec import DateOrder
 from relight.data.base import DatePart
-from relight.data.values import Notation, as_text, cast_or_none, is_text, plain, to_floats, without
+from relight.data.columns.values import (
+    Notation,
+    as_text,
+    cast_or_none,
+    is_text,
+    plain,
+    to_floats,
+    without,
+)
 
 Seconds = NDArray[np.float64]
 
@@ -40,7 +48,7 @@ def as_seconds(column: pa.Array, order: DateOrder, notation: Notation) -> Second
         if (column := cast_or_none(text, pa.timestamp("us"))) is None:
             coded = text.dictionary_encode()
             parsed = np.append(_parse(coded.dictionary, order), np.nan)
-            return parsed[coded.indices.fill_null(-1).to_numpy()]
+            return parsed.take(np.asarray(coded.indices.fill_null(-1)))
     if not is_time(column.type):
         return np.full(len(column), np.nan)
     micros = column.cast(pa.timestamp("us", getattr(column.type, "tz", None)), safe=False)
@@ -86,6 +94,6 @@ def date_part(seconds: Seconds, part: DatePart) -> Seconds:
         return seconds % DAY / 3600
     days = np.floor(seconds / DAY)
     if part == "weekday":
-        return (days + 3) % 7  # Monday is 0.
+        return np.asarray((days + 3) % 7)  # Monday is 0.
     months = np.nan_to_num(days).astype(np.int64).astype("datetime64[D]").astype("datetime64[M]")
     return np.where(np.isnan(days), np.nan, months.astype(np.int64) % 12 + 1)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from relight.data.matrices import is_array
+from relight.data.arrays.matrices import is_array
 from relight.data.names import made_up
 
 

@@ -3,9 +3,9 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from relight.data.csv_rows import BadLineError
-from relight.data.profile import Locate
-from relight.data.values import as_text, number_pattern, undecorated
+from relight.data.columns.profile import Locate
+from relight.data.columns.values import as_text, number_pattern, undecorated
+from relight.data.csv.rows import BadLineError
 
 SAMPLED_COLUMNS = 200
 SAMPLED_ROWS = 200

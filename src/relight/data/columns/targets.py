@@ -6,11 +6,11 @@ from typing import Any
 from relight.core.errors import InputError
 from relight.core.model_spec import ModelSpec, XGBoostSpec
 from relight.data.base import Target
-from relight.data.kinds import check_values, kind_of, labels_of, lookalike_notices
+from relight.data.columns.kinds import check_values, kind_of, labels_of, lookalike_notices
+from relight.data.columns.profile import Profile
+from relight.data.columns.values import Notation
 from relight.data.limits import MAX_CLASSES
 from relight.data.names import listed
-from relight.data.profile import Profile
-from relight.data.values import Notation
 
 FEW_CLASSES = 20
 CODE = re.compile(r"0\d+|-?\d{16,}")

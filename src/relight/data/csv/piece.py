@@ -7,13 +7,13 @@ from functools import lru_cache, partial
 
 import pyarrow as pa
 
-from relight.data.csv_rows import Place, Table
+from relight.data.columns.kinds import check_values
+from relight.data.columns.profile import profile_column
+from relight.data.columns.values import Notation
+from relight.data.csv.rows import Place, Table
 from relight.data.files import DataFile
-from relight.data.kinds import check_values
 from relight.data.names import Names
 from relight.data.pieces import Piece, Raw
-from relight.data.profile import profile_column
-from relight.data.values import Notation
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,13 @@ import numpy as np
 
 from relight.core.data_spec import FilesData
 from relight.core.errors import InputError
-from relight.data.annotations import column_paths, feature_names, read_column
+from relight.data.arrays.annotations import column_paths, feature_names, read_column
+from relight.data.arrays.matrices import Matrix, as_matrix, is_array
+from relight.data.arrays.numpy_files import open_npy, open_npz
+from relight.data.columns.profile import Profile
 from relight.data.files import DataFile
-from relight.data.matrices import Matrix, as_matrix, is_array
 from relight.data.names import MATRIX, Names, listed, made_up
-from relight.data.numpy_files import open_npy, open_npz
 from relight.data.pieces import PART_BYTES, Ask, Findings, Layout, Part, Piece, Raw, matrix_column
-from relight.data.profile import Profile
 
 FORMAT_NAMES = {"npy": "NumPy array", "npz": "NumPy archive", "zarr": "Zarr", "h5ad": "HDF5"}
 COLUMN_STEP = 2**18

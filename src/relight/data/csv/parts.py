@@ -11,11 +11,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from relight.core.data_spec import FilesData
-from relight.data.csv_dialect import sniff
-from relight.data.csv_piece import CsvPiece
-from relight.data.csv_rows import BadLineError, Place, Table
-from relight.data.csv_skim import skim
-from relight.data.decimal_marks import comma_columns, proven_marks
+from relight.data.columns.profile import Profile
+from relight.data.columns.values import cast_or_none
+from relight.data.csv.decimal_marks import comma_columns, proven_marks
+from relight.data.csv.dialect import sniff
+from relight.data.csv.piece import CsvPiece
+from relight.data.csv.rows import BadLineError, Place, Table
+from relight.data.csv.skim import skim
+from relight.data.csv.text_file import LINE_BREAK, open_text
 from relight.data.files import DataFile
 from relight.data.limits import MAX_LINE_BYTES
 from relight.data.names import Names
@@ -27,9 +30,6 @@ from relight.data.pieces import (
     partition_values,
     with_constants,
 )
-from relight.data.profile import Profile
-from relight.data.text_file import LINE_BREAK, open_text
-from relight.data.values import cast_or_none
 
 PIECE_BYTES = 2 * 2**20
 PIECE_ROWS = 2000  # Wide files take longer pieces, since each column costs a few calls.

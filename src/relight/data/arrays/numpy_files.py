@@ -12,9 +12,9 @@ import numpy as np
 from numpy.lib import format as npy
 
 from relight.core.errors import InputError
+from relight.data.arrays.scratch import Scratch
 from relight.data.cursors import Chunks, read_range
 from relight.data.files import DataFile
-from relight.data.scratch import Scratch
 
 CHUNK_BYTES = 2**20
 
@@ -65,7 +65,9 @@ class NpyArray:
             target[:] = _unpacked(self.file, self.member.filename).read(begin, len(target))
         else:
             key, at = (self.file, self.member.filename), 0
-            for chunk in read_range(key, lambda: _inflate(*key), begin, begin + len(target)):
+            end = begin + len(target)
+            last = end == self.member.file_size
+            for chunk in read_range(key, lambda: _inflate(*key), begin, end, last=last):
                 target[at : (at := at + len(chunk))] = chunk
         return out
 

@@ -13,10 +13,10 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from relight.core.errors import InputError
-from relight.data.csv_dialect import Dialect
+from relight.data.csv.dialect import Dialect
+from relight.data.csv.text_file import LINE_BREAK, TextFile
 from relight.data.files import DataFile
 from relight.data.limits import MAX_LINE_BYTES
-from relight.data.text_file import LINE_BREAK, TextFile
 
 QUOTED = rb'"[^"]*+(?:""[^"]*+)*+"'
 

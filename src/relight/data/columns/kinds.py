@@ -7,9 +7,9 @@ import numpy as np
 
 from relight.core.data_spec import DateOrder
 from relight.core.errors import InputError
+from relight.data.columns.profile import Profile
+from relight.data.columns.values import PLACEHOLDERS, Notation
 from relight.data.names import loose
-from relight.data.profile import Profile
-from relight.data.values import PLACEHOLDERS, Notation
 
 Kind = Literal["number", "true/false", "date", "text", "list", "empty", "unsupported"]
 

@@ -9,10 +9,10 @@ from itertools import islice, takewhile
 
 from relight.core.data_spec import FilesData
 from relight.core.errors import InputError
+from relight.data.columns.values import Notation
+from relight.data.csv.text_file import CHUNK_BYTES, LINE_BREAK, TextFile
 from relight.data.limits import MAX_COLUMNS, MAX_LINE_BYTES, check_limit
 from relight.data.names import loose, made_up
-from relight.data.text_file import CHUNK_BYTES, LINE_BREAK, TextFile
-from relight.data.values import Notation
 
 DELIMITERS = "\t;|,"
 SAMPLE_ROWS = 300

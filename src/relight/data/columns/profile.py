@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from relight.data import values
-from relight.data.dates import DAY, as_seconds, is_time, look_like_dates
+from relight.data.columns import values
+from relight.data.columns.dates import DAY, as_seconds, is_time, look_like_dates
+from relight.data.columns.values import Notation
 from relight.data.limits import MAX_CATEGORIES, MAX_CLASSES
-from relight.data.values import Notation
 
 Locate = Callable[[int], object]
 """The place of a row. It prints as "sales.csv, line 7", which may take a while to work out."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from relight.core.errors import InputError
-from relight.data.scratch import Scratch
+from relight.data.arrays.scratch import Scratch
 
 STEP_BYTES = 4 * 2**20
 ENTRIES_PER_STEP = 2**20

@@ -1,0 +1,1 @@
+"""What a column holds, whatever file it comes from."""

@@ -1,0 +1,1 @@
+"""Delimited text, in any dialect."""
