@@ -1,9 +1,12 @@
+import numpy as np
+import pandas as pd
 import pytest
 
 from relight.cluster.checks import transfers
 from support.checks import checked, with_status
 from support.clusters import compute_on
 from support.namespaces import namespace_cluster
+from support.runs import Command, write_job
 
 
 @pytest.fixture(scope="module")
@@ -33,3 +36,44 @@ def test_the_check_names_the_pair_that_cannot_talk(cluster, monkeypatch):
 
         cluster.heal()
         assert {"transfers", "interfaces", "xgboost"} <= set(with_status(checked(compute), "pass"))
+
+
+def test_a_run_goes_on_without_a_worker_that_is_cut_off(cluster, prefect_url, tmp_path):
+    cluster.cut("a", "c")
+    job = write_job(
+        tmp_path / "job.toml",
+        data={"kind": "blobs", "n_samples": 20_000, "centers": 3, "cluster_std": 0.1},
+        model={"kind": "kmeans", "n_clusters": 3},
+        cluster={"address": cluster.address, "device": "cpu"},
+    )
+    run = Command("run", job, out=tmp_path / "run").finish()
+    assert run.causes == ["network", None]
+    first, second = run.result["attempts"]
+    assert "cannot reach worker c" in first["diagnosis"]["evidence"][0]
+    assert second["plan"]["excluded"] == ["c"]
+    assert run.result["metrics"]["adjusted_rand"] > 0.99
+    run.assert_left_nothing()
+
+
+def test_a_partition_in_the_middle_of_boosting(cluster, prefect_url, tmp_path):
+    features = np.random.default_rng(0).normal(size=(30_000, 8))
+    table = pd.DataFrame(features).add_prefix("x").assign(y=features[:, 0] * 2 + features[:, 1])
+    table.to_parquet(tmp_path / "rows.parquet", row_group_size=5000)
+    job = write_job(
+        tmp_path / "job.toml",
+        data={"kind": "files", "path": tmp_path / "rows.parquet", "target": "y"},
+        model={"kind": "xgboost", "rounds": 150},
+        cluster={"address": cluster.address, "device": "cpu"},
+        recovery={"checkpoint_every": 5},
+    )
+    run = Command("run", job, out=tmp_path / "run")
+    run.await_event("checkpoint")
+    cluster.cut("a", "c")
+    run.finish()
+    assert run.causes[0] in ("stall", "network")
+    last = run.result["attempts"][-1]
+    assert last["resumed_from"] >= 5
+    assert last["plan"]["n_workers"] < 3
+    assert run.result["metrics"]["r2"] > 0.99
+    assert len(run.predictions()) == len(table)
+    run.assert_left_nothing()

@@ -9,6 +9,7 @@ from relight.cluster.checks import probe_runner
 from relight.cluster.checks.probes import Seat
 from support import checks
 from support.machine import ROOT
+from support.runs import wait_for
 
 
 def run(client, probe):
@@ -61,16 +62,11 @@ def test_a_probe_dies_with_its_worker(tmp_path):
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as parent:
         child = int(parent.stdout.readline())
         parent.kill()
-    assert ends(child)
+    assert wait_for(lambda: has_ended(child), "the probe to die")
 
 
-def ends(pid):
+def has_ended(pid):
     try:
-        for _ in range(600):
-            if psutil.wait_procs([psutil.Process(pid)], timeout=0.1)[0]:
-                return True
-            if psutil.Process(pid).status() == psutil.STATUS_ZOMBIE:
-                return True
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
-    return False

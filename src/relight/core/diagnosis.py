@@ -39,6 +39,8 @@ def diagnose(evidence: Evidence) -> Diagnosis:
         diagnosis = _deepen(observed, logged)
     else:
         agreeing = logged.evidence if logged.cause == observed.cause else []
+        # The error that carried the observation only repeats it.
+        agreeing = [line for line in agreeing if "DiagnosedError" not in line]
         diagnosis = observed.model_copy(update={"evidence": observed.evidence + agreeing})
     if diagnosis.cause == "worker-lost" and (full := full_memory(evidence, diagnosis.suspects)):
         diagnosis = _deepen(diagnosis, full)

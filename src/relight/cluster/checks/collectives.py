@@ -21,6 +21,8 @@ from relight.core.signatures_comms import (
 )
 
 _DEEPER_CAUSES = ("device-memory", "host-memory", "gpu-fault")
+# XGBoost's probe can fail in its sockets or its installation before it comes to what it tests.
+_MISTAKEN = (("nccl", "network"), ("network", "environment"))
 
 
 def check_nccl(survey: Survey) -> CheckResult:
@@ -75,10 +77,10 @@ def _explain(survey: Survey, outcome: ProbeOutcome, cause: Cause, advice: str) -
     found = diagnose_text("\n".join(outcome.logs.values()))
     settings, suspects = dict(found.settings), []
     # A library that will not load is still that channel's failure: its fallback avoids it.
-    if found.cause in (cause, "environment", *_DEEPER_CAUSES):
-        advice = found.advice
-    if found.cause in _DEEPER_CAUSES or (found.cause, cause) == ("environment", "network"):
+    if found.cause in _DEEPER_CAUSES or (cause, found.cause) in _MISTAKEN:
         cause = found.cause
+    if found.cause in (cause, "environment"):
+        advice = found.advice
     # In a broken channel, the rank that complains first is rarely the one at fault.
     if cause in ("environment", *_DEEPER_CAUSES) and len(outcome.problems) < len(survey.workers):
         suspects = survey.names(outcome.problems)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-from distributed.comm import get_address_host
+from distributed.comm.addressing import get_address_host
 
 from relight.cluster.checks.versions import versions
 from relight.cluster.gpus import Gpu, visible_gpus

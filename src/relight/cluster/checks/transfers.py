@@ -10,7 +10,7 @@ from itertools import combinations, permutations
 from typing import Any
 
 from dask.utils import format_bytes
-from distributed.comm import connect
+from distributed.comm.core import connect
 from distributed.core import send_recv
 
 from relight.cluster.checks.context import Survey, failed, listed, passed, skipped
