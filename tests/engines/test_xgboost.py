@@ -178,3 +178,16 @@ def test_a_gpu_plan_never_trains_on_the_cpu(cpu_client, tmp_path):
 def test_real_data(cpu_client, tmp_path, name, target, metric, least):
     data = file_dataset(real_data(name), {"kind": "xgboost"}, target=target)
     assert boost(cpu_client, data, tmp_path, rounds=100).metrics()[metric] >= least
+
+
+def test_bins_from_a_sample_still_cover_a_rare_category(cpu_client, tmp_path):
+    data, notices = mixed_table(rows=40_000), []
+    data.schema.features[2].categories.append("rare")
+    rare = np.flatnonzero(split_of(data.rows) >= 0.2)[1:60:20]
+    data.x[rare, 2], data.target[rare] = 12, 100
+    on = {"memory": 2**22, "notices": notices}
+    fitted = boost(cpu_client, data, tmp_path, on=on, params={"max_cat_to_onehot": 20})
+    assert "bins come from" in notices[-1]
+    assert fitted.metrics()["r2"] > 0.8
+    predicted = fitted.predictions()["prediction"].to_numpy()
+    assert np.flatnonzero(predicted > 50).tolist() == rare.tolist()

@@ -1,12 +1,17 @@
+import os
+import time
+
+import psutil
 import pytest
 from distributed import Client, MultiLock
 
+from relight.core.errors import InputError
 from relight.core.model_spec import XGBoostSpec
 from relight.engines.base import CheckpointPace, FitRequest
 from relight.engines.xgboost_engine import XGBoostEngine
 from relight.store.folder import Folder
-from support.boosting import boost, mixed_table
-from support.clusters import compute_on
+from support.boosting import BreakingBlock, boost, mixed_table
+from support.clusters import compute_on, cpu_cluster
 
 
 @pytest.mark.parametrize(
@@ -43,18 +48,54 @@ def test_a_fit_resumes_on_another_plan(cpu_client, tmp_path):
     assert resumed.metrics()["r2"] == pytest.approx(whole.metrics()["r2"], abs=0.02)
 
 
+def endless_fit(client, data, folder):
+    endless = XGBoostSpec(rounds=10**9)
+    request = FitRequest(endless, data, 0.2, None, CheckpointPace(1, 60), Folder(folder))
+    fitting = XGBoostEngine(compute_on(client, "xgboost")).fit(request)
+    assert any(step.checkpoint for step in fitting)
+    return fitting
+
+
+def test_a_frozen_peer_does_not_hold_up_the_next_fit(tmp_path):
+    data = mixed_table()
+    with cpu_cluster(n_workers=2) as client:
+        pids = client.run(os.getpid)
+        healthy, frozen = sorted(pids)
+        fitting = endless_fit(client, data, tmp_path)
+        peer = psutil.Process(pids[frozen])
+        peer.suspend()
+        try:
+            time.sleep(0.5)  # Lets the healthy worker run into the collective.
+            fitting.close()
+            assert boost(client, data, tmp_path, on={"n_workers": 1}).metrics()["r2"] > 0.7
+            busy = client.run(lambda dask_worker: [*dask_worker.active_keys], workers=[healthy])
+            assert any(key.startswith("boost") for key in busy[healthy])
+        finally:
+            peer.kill()
+
+
+@pytest.mark.parametrize("good_reads", [0, 1, 2])
+def test_a_read_that_fails_while_streaming_is_the_error_raised(cpu_client, tmp_path, good_reads):
+    data = mixed_table()
+    data.cuts, block = [500, 1500], data.block
+    data.block = lambda start, stop: (
+        BreakingBlock(block(start, stop).batch, good_reads) if start == 1500 else block(start, stop)
+    )
+    with pytest.raises(InputError, match="cut short"):
+        boost(cpu_client, data, tmp_path, on={"external_memory": True})
+
+
 @pytest.mark.parametrize("leaving", ["the generator is closed", "the driver is gone"])
 def test_an_abandoned_fit_frees_the_workers(cpu_client, tmp_path, leaving):
     data = mixed_table()
-    endless = XGBoostSpec(rounds=10**9)
-    request = FitRequest(endless, data, 0.2, None, CheckpointPace(1, 60), Folder(tmp_path))
     with Client(cpu_client.scheduler.address, set_as_default=False) as driver:
-        fitting = XGBoostEngine(compute_on(driver, "xgboost")).fit(request)
-        assert any(step.checkpoint for step in fitting)
+        fitting = endless_fit(driver, data, tmp_path)
         if leaving == "the generator is closed":
             fitting.close()
         else:
             driver.close()
+        while any(cpu_client.run(lambda dask_worker: len(dask_worker.active_threads)).values()):
+            time.sleep(0.05)
         assert boost(cpu_client, data, tmp_path).metrics()["r2"] > 0.7
 
 

@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from relight.core.errors import InputError
 from relight.core.model_spec import XGBoostSpec
 from relight.data.base import Feature
 from support.clusters import compute_on
-from support.engines import ArrayDataset, fit
+from support.engines import ArrayBlock, ArrayDataset, fit
 
 CLASSES = {"regression": None, "binary": [False, True], "multiclass": ["low", "mid", "high"]}
 
@@ -22,6 +23,18 @@ def mixed_table(task="regression", rows=2000):
     dataset.schema.features[0] = Feature(name="size[cm] <x>")
     dataset.schema.features[2] = Feature(name="shop", categories=list("abcdefghijkl"))
     return dataset
+
+
+class BreakingBlock(ArrayBlock):
+    def __init__(self, batch, good_reads):
+        super().__init__(batch)
+        self.good_reads = good_reads
+
+    def read(self, device="cpu", *, split=False):
+        self.good_reads -= 1
+        if self.good_reads < 0:
+            raise InputError("The file was cut short.")
+        return super().read(device, split=split)
 
 
 def boost(client, dataset, folder, *, on=None, resume=None, every=None, held_out=0.2, **spec):

@@ -14,7 +14,13 @@ from relight.data.base import Dataset, Schema
 from relight.engines.base import Compute, Engine, Fit, FitRequest, Model, Predictor, Step
 from relight.engines.xgboost_frames import load_frames, suits_dask_cudf
 from relight.engines.xgboost_history import History
-from relight.engines.xgboost_layout import chunk_rows, class_count, must_stream, share_blocks
+from relight.engines.xgboost_layout import (
+    chunk_rows,
+    class_count,
+    must_stream,
+    share_blocks,
+    sketch_rows,
+)
 from relight.engines.xgboost_model import XGBoostModel, move_to_gpu
 from relight.engines.xgboost_params import Params, booster_params, try_params
 from relight.engines.xgboost_rows import (
@@ -76,6 +82,7 @@ class XGBoostEngine(Engine):
             rounds=spec.rounds,
             patience=spec.early_stopping_rounds if "validation" in present else None,
             cache=self._cache_for(share_bytes) if stream else None,
+            sketch_rows=sketch_rows(compute, dataset, params),
             resume=request.resume,
             pace=request.pace,
             timeout=int(BASE_TIMEOUT_SECONDS + share_bytes / SLOWEST_BYTES_PER_SECOND),
@@ -147,7 +154,7 @@ class XGBoostEngine(Engine):
             for worker, parts in shares.items()
         }
 
-    def _on_each_worker(self, function: Any, *args: Any) -> list[Future]:
+    def _on_each_worker(self, function: Any, *args: Any) -> list[Future[Any]]:
         client = self.compute.client
         return [pinned(client, worker, function, *args) for worker in self.compute.workers]
 

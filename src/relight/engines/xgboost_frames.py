@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from distributed import Client, Future
-from distributed.comm import get_address_host
+from distributed.comm.addressing import get_address_host
 
 from relight.data.base import Batch, Schema
 from relight.data.frames import cudf_frame
@@ -17,14 +17,14 @@ from relight.kernels.arrays import to_device
 
 def suits_dask_cudf(compute: Compute, schema: Schema) -> bool:
     """A collection needs a GPU on the driver and scheduler too: sure only on a local cluster."""
-    local = get_address_host(compute.client.scheduler.address) in ("127.0.0.1", "localhost")
+    local = all(get_address_host(worker) == "127.0.0.1" for worker in compute.workers)
     on_gpu = compute.plan.device == "gpu"
     return on_gpu and local and not schema.sparse and find_spec("dask_cudf") is not None
 
 
 def load_frames(
     client: Client, worker: str, parts: list[StreamedPart], schema: Schema
-) -> list[Future]:
+) -> list[Future[Any]]:
     """A future ResidentPart for each part, on that worker."""
     import dask.dataframe
     import dask_cudf  # noqa: F401  Makes a collection of cuDF frames a dask-cudf one.

@@ -1,5 +1,6 @@
 """Decide which worker gets which rows, and whether they stay in memory."""
 
+import math
 from bisect import bisect_right
 from itertools import pairwise
 
@@ -11,9 +12,11 @@ from relight.core.memory import BOOSTING_BYTES_PER_OUTPUT, estimate_memory
 from relight.data.base import Block, Dataset
 from relight.engines import budget
 from relight.engines.base import Compute, FitRequest
+from relight.engines.xgboost_params import Params, max_bin
 
-# The rest is for histograms, the trees, and the block being read.
+# The rest is for the sketch, then for histograms and trees.
 RESIDENT_SHARE = 0.7
+FEWEST_SKETCH_ROWS = 8192
 # Walking a tree takes about as long as this many multiply-adds.
 WORK_PER_TREE = 200
 
@@ -47,6 +50,35 @@ def share_blocks(compute: Compute, dataset: Dataset) -> dict[str, list[Block]]:
         worker = workers[bisect_right(starts, start) - 1]
         shares.setdefault(worker, []).append(dataset.block(start, stop))
     return shares
+
+
+def sketch_rows(compute: Compute, dataset: Dataset, params: Params) -> int | None:
+    """Rows per worker to find the bins' edges from. None: all of them.
+
+    On a CPU the sketch takes megabytes for each column, which can exceed the data itself.
+    """
+    if compute.plan.device == "gpu" or params.get("tree_method") == "approx":
+        return None
+    columns = len(dataset.schema.features)
+    density = min(1.0, dataset.row_bytes / (8 * columns)) if dataset.schema.sparse else 1.0
+    room = compute.host_memory * compute.plan.memory_scale * (1 - RESIDENT_SHARE)
+    rows = share = math.ceil(dataset.rows / len(compute.workers))
+    while rows > FEWEST_SKETCH_ROWS:
+        if columns * _sketch_bytes(rows * density, max_bin(params)) <= room:
+            break
+        rows //= 2
+    if rows == share:
+        return None
+    compute.notify(f"To save memory, XGBoost's bins come from about {rows:,} rows per worker.")
+    return rows
+
+
+def _sketch_bytes(values: float, bins: int) -> float:
+    """XGBoost's sketch is a stack of summaries, each twice as coarse, with 16 bytes an entry."""
+    levels = 1
+    while 2**levels * levels * 8 * bins < values:
+        levels += 1
+    return 16 * (levels + 2) * min(values, levels * 8 * bins)
 
 
 def must_stream(compute: Compute, request: FitRequest) -> bool:

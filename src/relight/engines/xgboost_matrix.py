@@ -9,9 +9,10 @@ import numpy as np
 import scipy.sparse
 import xgboost
 
+from relight.engines.xgboost_params import max_bin
 from relight.engines.xgboost_rows import Part, Role, Rows, for_device, missing_value
 from relight.engines.xgboost_training import Training
-from relight.kernels.arrays import to_host
+from relight.kernels.arrays import is_sparse, to_host
 
 # The loss on every training row would add a fifth to each round.
 LOSS_SAMPLE_ROWS = 10_000
@@ -23,16 +24,52 @@ def build_matrices(
 ) -> tuple[xgboost.DMatrix, xgboost.DMatrix]:
     """The training rows, and those whose loss is watched: validation rows, or a sample."""
     feed = _Feed(training, parts, "train", cache, on_part)
-    rows = _quantised(training, feed)
+    rows = _quantised(training, feed, _sampled_bins(training, parts, on_part))
     if training.patience:
-        return rows, _quantised(
-            training, _Feed(training, parts, "validation", cache, on_part), rows
-        )
+        validation = _Feed(training, parts, "validation", cache, on_part)
+        return rows, _quantised(training, validation, rows)
     features, targets = zip(*feed.sample.values(), strict=True)
-    stack = scipy.sparse.vstack if scipy.sparse.issparse(features[0]) else np.concatenate
     return rows, xgboost.DMatrix(
-        stack(features), np.concatenate(targets), feature_types=feed.types, **_options(training)
+        _stack(features),
+        np.concatenate(targets),
+        feature_types=_feature_types(training),
+        **_options(training),
     )
+
+
+def _sampled_bins(
+    training: Training, parts: Sequence[Part], on_part: Callable[[], None]
+) -> xgboost.DMatrix | None:
+    """A matrix that holds the bins' edges, where finding them from every row would not fit."""
+    if training.sketch_rows is None:
+        return None
+    sample = []
+    for part in parts:
+        sample.append(_thinned(part.rows("train"), training.sketch_rows / len(parts)).features)
+        on_part()
+    if not training.schema.sparse:
+        # Bins cover the codes up to the highest seen, and the sample may miss a rare one.
+        counts = [len(feature.categories or ()) for feature in training.schema.features]
+        sample.append(np.array([[count - 1 if count else np.nan for count in counts]], np.float32))
+    return xgboost.QuantileDMatrix(
+        _stack(sample),
+        feature_types=_feature_types(training),
+        max_bin=max_bin(training.params),
+        **_options(training),
+    )
+
+
+def _thinned(rows: Rows, most: float) -> Rows:
+    step = max(1, math.ceil(len(rows.target) / most))
+    return Rows(to_host(rows.features[::step].copy()), rows.target[::step].copy())
+
+
+def _stack(blocks: Sequence[Any]) -> Any:
+    return scipy.sparse.vstack(blocks, "csr") if is_sparse(blocks[0]) else np.concatenate(blocks)
+
+
+def _feature_types(training: Training) -> list[str]:
+    return ["q" if feature.categories is None else "c" for feature in training.schema.features]
 
 
 def _options(training: Training) -> dict[str, Any]:
@@ -41,13 +78,13 @@ def _options(training: Training) -> dict[str, Any]:
 
 
 def _quantised(
-    training: Training, feed: "_Feed", reference: xgboost.DMatrix | None = None
+    training: Training, feed: "_Feed", reference: xgboost.DMatrix | None
 ) -> xgboost.DMatrix:
     options = _options(training)
     if training.params.get("tree_method") == "approx":
         # It sketches afresh each round, so it cannot use a matrix that is quantised once.
         return xgboost.DMatrix(feed, **options)
-    options |= {"max_bin": int(training.params.get("max_bin", 256)), "ref": reference}
+    options |= {"max_bin": max_bin(training.params), "ref": reference}
     if training.cache is None:
         return xgboost.QuantileDMatrix(feed, **options)
     # Left to itself, XGBoost keeps part of a host cache on the GPU.
@@ -74,10 +111,8 @@ class _Feed(xgboost.DataIter):
         )
         self._parts, self._role, self._on_part = parts, role, on_part
         self._device = training.device
-        self.types = [
-            "q" if feature.categories is None else "c" for feature in training.schema.features
-        ]
-        width = len(self.types) + training.params.get("num_class", 1)
+        self._types = _feature_types(training)
+        width = len(self._types) + training.params.get("num_class", 1)
         self._sampled_per_part = min(LOSS_SAMPLE_ROWS, LOSS_SAMPLE_VALUES / width) / len(parts)
         self.sample: dict[int, Rows] = {}
         self.reset()
@@ -92,13 +127,12 @@ class _Feed(xgboost.DataIter):
             if not len(target):
                 continue
             if index not in self.sample:
-                step = math.ceil(len(target) / self._sampled_per_part)
-                self.sample[index] = Rows(to_host(features[::step].copy()), target[::step].copy())
+                self.sample[index] = _thinned(Rows(features, target), self._sampled_per_part)
             # Features go unnamed: XGBoost refuses names that hold [, ] or <.
             input_data(
                 data=for_device(features, self._device),
                 label=for_device(target.astype(np.float32), self._device),
-                feature_types=self.types,
+                feature_types=self._types,
             )
             return True
         return False

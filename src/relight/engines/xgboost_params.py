@@ -66,6 +66,10 @@ def booster_params(spec: XGBoostSpec, schema: Schema) -> Params:
     return params
 
 
+def max_bin(params: Params) -> int:
+    return int(params.get("max_bin", 256))
+
+
 def try_params(params: Params) -> None:
     """Boost one round on a few rows, since only XGBoost knows all that it accepts."""
     import xgboost

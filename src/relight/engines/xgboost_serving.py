@@ -24,7 +24,7 @@ class ServedModel:
     threads: int
 
     def install(self, model: XGBoostModel) -> XGBoostModel:
-        model.booster_on(self.device).set_param("nthread", self.threads)
+        model.booster_on(self.device).set_param({"nthread": self.threads})
         _models[self.key] = model
         for key in list(_models)[:-_MOST_MODELS]:
             del _models[key]

@@ -1,6 +1,7 @@
 """What the driver tells the workers that boost together, and how it follows them."""
 
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -8,7 +9,6 @@ from typing import Any, Literal
 
 from distributed import Client, Future, Queue
 
-from relight.core.errors import RelightError
 from relight.core.plan import Device
 from relight.data.base import Schema
 from relight.engines.base import CheckpointPace, Fit
@@ -18,6 +18,8 @@ from relight.engines.xgboost_rows import Part
 from relight.store.bundle import Bundle
 
 POLL_SECONDS = 0.2
+ROOT_CAUSE_SECONDS = 10
+FAILED = ("error", "cancelled")
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class Training:
     """Rounds without gain on the validation rows that end the fit. None: no such rows."""
     cache: Literal["disk", "host"] | None
     """Where external memory keeps its pages. None: the data is resident."""
+    sketch_rows: int | None
+    """Rows to find the bins' edges from. None: all."""
     resume: Bundle | None
     pace: CheckpointPace
     timeout: int
@@ -57,7 +61,8 @@ def train(client: Client, training: Training, shares: dict[str, list[Any]]) -> F
             ended = [future for future in futures if future.done()]
             steps = [as_step(report, training.rounds) for report in reports.get(batch=True)]
             yield from steps
-            _raise_root_cause(ended)
+            if any(future.status in FAILED for future in ended):
+                _raise_root_cause(futures)
             if len(ended) == len(futures):
                 state: Bundle = futures[0].result()
                 return state
@@ -71,17 +76,17 @@ def train(client: Client, training: Training, shares: dict[str, list[Any]]) -> F
             reports.close()
 
 
-def pinned(client: Client, worker: str, function: Any, *args: Any) -> Future:
+def pinned(client: Client, worker: str, function: Any, *args: Any) -> Future[Any]:
     return client.submit(function, *args, workers=[worker], pure=False)
 
 
-def each_finished(futures: Sequence[Future]) -> Iterator[None]:
+def each_finished(futures: Sequence[Future[Any]]) -> Iterator[None]:
     """Yield as each future finishes; raise the error of the first that fails."""
     finished = threading.Semaphore(0)
-    failed: list[Future] = []
+    failed: list[Future[Any]] = []
 
-    def note(future: Future) -> None:
-        if future.status != "finished":
+    def note(future: Future[Any]) -> None:
+        if future.status in FAILED:
             failed.append(future)
         finished.release()
 
@@ -89,7 +94,8 @@ def each_finished(futures: Sequence[Future]) -> Iterator[None]:
         future.add_done_callback(note)
     for _ in futures:
         finished.acquire()
-        _raise_root_cause(failed)
+        if failed:
+            failed[0].result()
         yield
 
 
@@ -108,13 +114,18 @@ def _start_tracker(n_workers: int, timeout: int) -> dict[str, Any]:
     return start_tracker(n_workers, timeout)
 
 
-def _raise_root_cause(futures: Sequence[Future]) -> None:
-    """One worker's error makes the others fail in the collective, which says much less."""
-    failed = [future for future in futures if future.status in ("error", "cancelled")]
+def _raise_root_cause(futures: Sequence[Future[Any]]) -> None:
+    """One worker's error fails the others in the collective, and theirs may arrive first."""
+    deadline = time.monotonic() + ROOT_CAUSE_SECONDS
+    while True:
+        all_ended = all(future.done() for future in futures)
+        failed = [future for future in futures if future.status in FAILED]
+        causes = [future for future in failed if not _is_knock_on(future)]
+        if causes or all_ended or time.monotonic() > deadline:
+            (causes or failed)[0].result()
+            return
+        time.sleep(0.05)
 
-    def is_knock_on(future: Future) -> bool:
-        error = future.exception() if future.status == "error" else None
-        return not isinstance(error, RelightError) and "collective" in str(error)
 
-    if failed:
-        min(failed, key=is_knock_on).result()
+def _is_knock_on(future: Future[Any]) -> bool:
+    return future.status == "error" and "collective/result.cc" in str(future.exception())

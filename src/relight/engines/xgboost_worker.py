@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 import xgboost
-from distributed import get_worker
-from distributed.comm import get_address_host
+from distributed import get_worker, secede
+from distributed.comm.addressing import get_address_host
 from xgboost import collective
 from xgboost.tracker import RabitTracker
 
@@ -70,6 +70,8 @@ def _communicator(tracker: dict[str, Any] | None, rank: int) -> AbstractContextM
         return nullcontext()  # A lone worker needs neither sockets nor NCCL.
     from xgboost.dask import CommunicatorContext
 
+    # A frozen peer holds this thread until the time-out. The next attempt must not queue behind it.
+    secede()
     context = CommunicatorContext(**tracker)
     # Ranks follow the plan, not the workers' names, so sums are taken in the same order.
     context.args["DMLC_TASK_ID"] = f"{rank:06d}"
