@@ -44,7 +44,8 @@ def test_matches_float64(make_rows, kind, device, n, d, k):
 
 
 @pytest.mark.parametrize(
-    ("n", "d", "k"), [(1, 3, 1), (90, 3, 4), (5001, 7, 70), (1500, 128, 600), (700, 201, 130)]
+    ("n", "d", "k"),
+    [(1, 3, 1), (90, 3, 4), (5001, 7, 70), (1500, 128, 600), (700, 201, 130), (2200, 16, 2100)],
 )
 def test_shapes(make_rows, device, n, d, k):
     x = make_rows("shifted", n, d)

@@ -6,6 +6,8 @@ typedef unsigned long long u64;
 #define KERNEL extern "C" __global__ void
 #define INLINE __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
+// Ten consecutive operands of an asm statement.
+#define TEN(t) "%" #t "0,%" #t "1,%" #t "2,%" #t "3,%" #t "4,%" #t "5,%" #t "6,%" #t "7,%" #t "8,%" #t "9,"
 
 constexpr unsigned WARP = 0xffffffffu;
 

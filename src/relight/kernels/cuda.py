@@ -35,8 +35,14 @@ def c_type(x: Array) -> str:
     return "float" if x.dtype == np.float32 else "double"
 
 
+def download(x: Array) -> Array:
+    """Into pooled pinned memory, which costs neither page faults nor a second copy."""
+    pinned = cupy.cuda.alloc_pinned_memory(x.nbytes)
+    return x.get(out=np.frombuffer(pinned, x.dtype, x.size).reshape(x.shape))
+
+
 def kernel(file: str, name: str, **constants: int | str) -> Callable[..., None]:
-    """A kernel of `file`, compiled with `constants` as macros.
+    """A kernel of `file`, compiled with `constants` as macros. HOPPER=1 allows wgmma.
 
     Call it with (blocks, threads, *arguments, shared=bytes). Python's int, float and None arrive
     as long long, double and a null pointer.
@@ -62,7 +68,7 @@ def _function(file: str, name: str, macros: str, device: int) -> Any:
 def _module(file: str, macros: str, device: int) -> Any:
     folder = Path(__file__).parent
     source = macros + (folder / "common.cuh").read_text() + (folder / file).read_text()
-    if not file.endswith("_hopper.cu"):
+    if "#define HOPPER 1" not in macros:
         return cupy.RawModule(code=source, options=("--std=c++17",))
     with NamedTemporaryFile(suffix=".cubin") as binary:
         binary.write(_compile_for_hopper(source))

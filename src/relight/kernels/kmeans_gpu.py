@@ -1,6 +1,6 @@
 """Drives the fused KMeans kernels, for dense float32 rows on a GPU."""
 
-from typing import Any
+from functools import lru_cache, partial
 
 import cupy
 import numpy as np
@@ -21,7 +21,7 @@ class FusedRows:
     def __init__(self, x: Array) -> None:
         self._x = x if x.shape[1] % 4 or x.data.ptr % 16 == 0 else x.copy()
         self._low, self._high, mean = cupy.stack(cuda.column_summary(x)).get()
-        self._origin = mean.astype(np.float32)
+        self._origin = cupy.asarray(mean.astype(np.float32))
 
     def lloyd(self, centers: NDArray[np.float64]) -> Sums | None:
         extent = self._extent(centers)
@@ -54,7 +54,7 @@ class FusedRows:
         return extent if squares_fit and indices_fit and card_fits else None
 
     def _narrow_blocks(self) -> int:
-        return min(ceil_div(len(self._x), 256), _TUNE.get("NB", 8) * cuda.multiprocessors())
+        return min(ceil_div(len(self._x), 256), 3 * cuda.multiprocessors())
 
     def _narrow_scan(self, centers: NDArray[np.float64], *outputs: Array) -> None:
         k, d = centers.shape
@@ -66,9 +66,9 @@ class FusedRows:
 
     def _narrow_sums(self, centers: NDArray[np.float64]) -> Sums:
         k, d = centers.shape
-        partial = cupy.empty((self._narrow_blocks(), k * (d + 1) + 1))
-        self._narrow_scan(centers, partial, None, None)
-        totals = partial.get().sum(axis=0)
+        by_block = cupy.empty((self._narrow_blocks(), k * (d + 1) + 1))
+        self._narrow_scan(centers, by_block, None, None)
+        totals = cuda.download(by_block).sum(axis=0)
         table = totals[:-1].reshape(k, d + 1)
         return (
             table[:, :d] + table[:, d:] * centers,
@@ -79,7 +79,7 @@ class FusedRows:
     def _tensor_sums(
         self, centers: NDArray[np.float64], extent: NDArray[np.float64]
     ) -> Sums | None:
-        gains = power_of_two_below(2.0**30 / np.maximum(extent, 1e-25))
+        gains = power_of_two_below(2.0**28 / np.maximum(extent, 1e-25))
         sums = _TensorPass(self._x, centers, self._origin, extent, assign=False).sums(gains)
         # A far outlier can stretch the fixed-point grid until it is coarse beside the clusters.
         return sums if len(self._x) * (gains**-2.0).sum() <= 1e-6 * sums[2] else None
@@ -89,6 +89,38 @@ def _is_narrow(centers: NDArray[np.float64]) -> bool:
     return centers.size + len(centers) <= _NARROW_CELLS
 
 
+@lru_cache(maxsize=64)
+def _layout(k: int, d: int, assign: bool, hopper: bool) -> tuple[dict[str, int], int, int]:
+    """The macros of kmeans_tensor.cu, the bytes of packed centres, and those of shared memory."""
+    steps = ceil_div(d, 16) if d <= 128 else 4
+    few = k * d <= 2**13
+    tile, warps, blocks = (32, 8, 2) if few else (64, 4, 3)
+    tile, warps, blocks = (
+        _TUNE.get("TILE", tile),
+        _TUNE.get("WARPS", warps),
+        _TUNE.get("BLOCKS", blocks),
+    )
+    stage_bytes, table_bytes = tile * (32 * steps + 8), 4 * k * (d + 1)
+    packed_bytes = ceil_div(k, tile) * ceil_div(d, 16 * steps) * stage_bytes
+    resident = few and packed_bytes <= 2**15
+    shared_table = few and not assign and table_bytes <= 2**16
+    macros = {
+        "D": d,
+        "STEPS": steps,
+        "TILE": tile,
+        "WARPS": warps,
+        "BLOCKS": blocks,
+        "LOADS": _TUNE.get("LOADS", 32 if d % 64 == 0 else 16),
+        "PREFETCH": _TUNE.get("PREFETCH", 0),
+        "RESIDENT": int(resident),
+        "SHARED_TABLE": int(shared_table),
+        "HOPPER": _TUNE.get("HOPPER", int(hopper and not few)),
+        "ASSIGN": int(assign),
+    }
+    shared_bytes = (packed_bytes if resident else 2 * stage_bytes) + shared_table * table_bytes
+    return macros, packed_bytes, shared_bytes
+
+
 class _TensorPass:
     """One launch of kmeans_tensor.cu, with the centres laid out for it."""
 
@@ -96,42 +128,21 @@ class _TensorPass:
         self, x: Array, centers: Array, origin: Array, extent: Array, *, assign: bool
     ) -> None:
         (n, d), k = x.shape, len(centers)
-        steps = ceil_div(d, 16) if d <= 128 else 4
-        tile = _TUNE.get("TILE", 32 if d <= 128 else 64)
-        warps, per_multiprocessor = _TUNE.get("WARPS", 8), _TUNE.get("BLOCKS", 2)
-        tiles, chunks = ceil_div(k, tile), ceil_div(d, 16 * steps)
-        stage_bytes, table_bytes = tile * (32 * steps + 4), 4 * k * (d + 1)
-        resident = tiles * chunks * stage_bytes <= 2**15
-        shared_table = not assign and table_bytes <= 2**16
-        self._shared = (tiles * chunks if resident else 2) * stage_bytes
-        self._shared += shared_table * table_bytes
-        self._constants = {
-            "D": d,
-            "STEPS": steps,
-            "TILE": tile,
-            "WARPS": warps,
-            "BLOCKS": per_multiprocessor,
-            "BATCH": _TUNE.get("BATCH", 16),
-            "RESIDENT": int(resident),
-            "SHARED_TABLE": int(shared_table),
-            "ASSIGN": int(assign),
-        }
-        blocks = min(ceil_div(n, 32 * warps), per_multiprocessor * cuda.multiprocessors())
-        self._grid, self._warps, self._shape = (blocks, 32 * warps), blocks * warps, (k, d)
+        macros, packed_bytes, self._shared = _layout(k, d, assign, cuda.capability() == 90)
+        self._kernel = partial(cuda.kernel, "kmeans_tensor.cu", **macros)
+        threads, tiles = 32 * macros["WARPS"], ceil_div(k, macros["TILE"])
+        blocks = min(ceil_div(n, threads), macros["BLOCKS"] * cuda.multiprocessors())
+        self._grid, self._shape = (blocks, threads), (k, d)
 
         scale = float(power_of_two_below(2.0**14 / extent.max()))
-        shift = np.zeros(16 * steps * chunks, np.float32)
-        shift[:d] = -scale * origin
-        frame = cupy.asarray(shift), scale
-        stages = cupy.empty(tiles * chunks * stage_bytes, np.uint8)
+        stages, shift = cupy.empty(packed_bytes, np.uint8), cupy.empty(d + 64, np.float32)
         self._parts = cupy.empty((k, d), np.float32), cupy.empty((k, d), np.float32)
-        centers = cupy.asarray(centers, order="C")
-        self._kernel("prepare")(tiles * tile // 8, 256, centers, k, *frame, stages, *self._parts)
-        marks = cupy.empty((self._warps, tiles, 32), np.uint64)
-        self._inputs = x, n, k, stages, *frame, *self._parts, marks
-
-    def _kernel(self, name: str) -> Any:
-        return cuda.kernel("kmeans_tensor.cu", name, **self._constants)
+        self._kernel("prepare")(
+            *(tiles * macros["TILE"] // 8, 256, cupy.asarray(centers), k, origin, scale),
+            *(stages, shift, *self._parts),
+        )
+        marks = cupy.empty(blocks * threads * tiles, np.uint64)
+        self._inputs = x, n, k, stages, shift, scale, *self._parts, marks
 
     def _scan(self, *outputs: Array) -> None:
         self._kernel("scan")(*self._grid, *self._inputs, *outputs, shared=self._shared)
@@ -140,14 +151,12 @@ class _TensorPass:
         self._scan(None, None, None, None, labels, distances)
 
     def sums(self, gains: Array) -> Sums:
-        k, d = self._shape
-        gains = cupy.asarray(gains)
-        table, totals = cupy.zeros(k * (d + 1), np.int32), cupy.zeros(k * (d + 1), np.int64)
-        out = cupy.empty(k * (d + 2) + self._warps)
-        counts, inertia = slice(k * d, k * (d + 1)), slice(k * (d + 1), None)
-        self._scan(gains, table, totals, out[-self._warps :], None, None)
-        arguments = k, table, totals, gains, *self._parts, out, out[counts], out[inertia]
-        self._kernel("finish")(ceil_div(k, 8), 256, *arguments)
-        host = out.get()
-        sums = host[: k * d].reshape(k, d)
-        return sums, host[counts].astype(np.int64), float(host[inertia].sum())
+        (k, d), (blocks, threads) = self._shape, self._grid
+        cells = k * (d + 1)
+        tally = cupy.asarray(gains), cupy.zeros(cells, np.int32), cupy.zeros(cells, np.int64)
+        out = cupy.empty(cells + k + blocks * threads // 32)
+        self._scan(*tally, out[cells + k :], None, None)
+        self._kernel("finish")(ceil_div(k, 8), 256, k, *tally, *self._parts, out)
+        host = cuda.download(out)
+        sums, counts = host[: k * d].reshape(k, d), host[k * d : cells].astype(np.int64)
+        return sums, counts, float(host[cells:].sum())

@@ -1,46 +1,85 @@
 // Lloyd's step in one pass over float32 rows of D columns, for any number of centres.
 //
-// A warp takes 32 rows at a time. Tensor cores score them in float16 against TILE centres at a time,
-// and every centre that an error bound cannot rule out is marked. Rows with several marks are
-// settled in float32. Residuals are then added up as integers, whose sum does not depend on order.
+// A warp takes 32 rows at a time: lane 4 g + t holds a quarter of rows g, 8 + g, 16 + g and 24 + g.
+// Tensor cores score them in float16 against TILE centres at a time, and every centre that an error
+// bound cannot rule out is marked. Rows with several marks are settled in float32. Residuals are
+// then added up as integers, whose sum does not depend on their order.
 //
 // STEPS: 16-column steps that a warp holds in registers. RESIDENT: all centres fit in shared memory.
-// SHARED_TABLE: so do the sums. ASSIGN: write labels and distances instead of sums.
+// SHARED_TABLE: so do the sums. HOPPER: use wgmma. ASSIGN: write labels and distances, not sums.
 
-constexpr int CHUNKS = (D + 16 * STEPS - 1) / (16 * STEPS);
-constexpr int PADDED = CHUNKS * STEPS * 16;
+constexpr int THREADS = WARPS * 32;
+constexpr int CHUNKS = (D + 16 * STEPS - 1) / (16 * STEPS), PADDED = CHUNKS * STEPS * 16;
 constexpr int GROUPS = TILE / 8;
-// One chunk of one tile, in 16-byte words: mma fragments, then each centre's starting score.
-constexpr int FRAGMENTS = STEPS * GROUPS * 16;
-constexpr int STAGE = FRAGMENTS + TILE / 4;
+// One chunk of one tile, in 16-byte words: 8 x 8 blocks of float16, then the centres' opening scores.
+constexpr int FRAGMENTS = STEPS * GROUPS * 16, STAGE = FRAGMENTS + GROUPS * 4;
+// The columns that a lane adds up at once.
+constexpr int WIDTH = D % 128 == 0 ? 4 : D % 64 == 0 ? 2 : 1;
 constexpr int SEVERAL = -1;
 
-INLINE void mma(float (&sum)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
-  asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
-      "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
-      : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+typedef unsigned Rows[STEPS][2][4];
+typedef float Scores[2][GROUPS][4];
+struct alignas(4 * WIDTH) Columns { float at[WIDTH]; };
+
+#define GROUP(g) "+f"(score[m][g][0]), "+f"(score[m][g][1]), "+f"(score[m][g][2]), "+f"(score[m][g][3])
+#define ROWS "r"(a[s][m][0]), "r"(a[s][m][1]), "r"(a[s][m][2]), "r"(a[s][m][3])
+#define ALL_GROUPS GROUP(0), GROUP(1), GROUP(2), GROUP(3), GROUP(4), GROUP(5), GROUP(6), GROUP(7)
+
+INLINE void multiply(Scores& score, const Rows& a, const uint4* stage) {
+#if HOPPER
+  constexpr u64 LAYOUT = 16ull << 32 | 8ull << 16;  // 256 bytes to the next centres, 128 to the next columns
+  UNROLL for (int m = 0; m < 2; m++) asm volatile("" : ALL_GROUPS::"memory");
+  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+  UNROLL for (int s = 0; s < STEPS; s++)
+    UNROLL for (int m = 0; m < 2; m++)
+      asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {" TEN() TEN(1) TEN(2)
+                   "%30,%31}, {%32,%33,%34,%35}, %36, 1, 1, 1, 0;"
+                   : ALL_GROUPS : ROWS, "l"(LAYOUT | (shared_address(stage) % 0x40000 / 16 + s * GROUPS * 16)));
+  asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;" ::: "memory");
+  UNROLL for (int m = 0; m < 2; m++) asm volatile("" : ALL_GROUPS::"memory");
+#else
+  UNROLL for (int s = 0; s < STEPS; s++)
+    UNROLL for (int g = 0; g < GROUPS; g += 2) {
+      unsigned b[4];
+      asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
+                   : "=r"(b[0]), "=r"(b[1]), "=r"(b[2]), "=r"(b[3])
+                   : "r"(shared_address(stage + (s * GROUPS + g) * 16 + threadIdx.x % 32)) : "memory");
+      UNROLL for (int m = 0; m < 2; m++)
+        UNROLL for (int h = 0; h < 2; h++)
+          asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+              : GROUP(g + h) : ROWS, "r"(b[2 * h]), "r"(b[2 * h + 1]));
+    }
+#endif
 }
 
 INLINE void copy_async(uint4* to, const uint4* from) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(from));
 }
 
-INLINE void await_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+INLINE void await_copies() {
+  asm volatile("cp.async.wait_all;" ::: "memory");
+#if HOPPER
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+#endif
+}
+
+INLINE void prefetch(const float* at) { asm volatile("prefetch.global.L2 [%0];" ::"l"(at)); }
 
 INLINE float rough_root(float value) {
   asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(value));
   return value;
 }
 
-INLINE void fetch(uint4* to, const uint4* from, int words) {
-  for (int i = threadIdx.x; i < words; i += WARPS * 32) copy_async(to + i, from + i);
+INLINE void fetch(uint4* to, const uint4* from) {
+  to += threadIdx.x, from += threadIdx.x;
+  UNROLL for (int i = 0; i < STAGE; i += THREADS)
+    if (i + THREADS <= STAGE || i + threadIdx.x < STAGE) copy_async(to + i, from + i);
 }
 
-// One warp per centre, padding included. `shift` is minus the origin times `scale`.
-KERNEL prepare(const double* centers, i64 k, const float* shift, double scale, uint4* stages,
+// One warp per centre, padding included. A float64 centre is split into `high` + `low`.
+KERNEL prepare(const double* centers, i64 k, const float* origin, double scale, uint4* stages, float* shift,
                float* high, float* low) {
-  const int center = thread_index() / 32, lane = threadIdx.x % 32, within = center % TILE;
+  const int center = thread_index() / 32, lane = threadIdx.x % 32, group = center % TILE / 8;
   uint4* tile = stages + (i64)(center / TILE) * CHUNKS * STAGE;
   float norm = 0;
   for (int column = lane; column < PADDED; column += 32) {
@@ -49,16 +88,18 @@ KERNEL prepare(const double* centers, i64 k, const float* shift, double scale, u
       const i64 at = (i64)center * D + column;
       high[at] = centers[at];
       low[at] = centers[at] - high[at];
-      value = centers[at] * scale + shift[column];
+      value = (centers[at] - origin[column]) * scale;
     }
+    if (center == 0) shift[column] = column < D ? -origin[column] * scale : 0;
+    // Columns are shuffled within a step so that a lane can load its share of a row as one float4.
     const unsigned short half = to_halves(value, 0);
-    const int step = column / 16, holder = within % 8 * 4 + column % 16 / 4;
-    uint4* word = tile + step / STEPS * STAGE + (step % STEPS * GROUPS / 2 + within / 16) * 32 + holder;
-    ((unsigned short*)word)[within / 8 % 2 * 4 + column % 4] = half;
+    const int step = column / 16, block = (step % STEPS * GROUPS + group) * 2 + column % 4 / 2;
+    ((unsigned short*)(tile + step / STEPS * STAGE + block * 8 + center % 8))[column % 16 / 4 * 2 + column % 2] = half;
     norm = fmaf(from_half(half), from_half(half), norm);
   }
   norm = warp_sum(norm);
-  if (lane == 0) ((float*)(tile + FRAGMENTS))[within] = center < k ? -norm / 2 : -1e30f;
+  if (lane < 2)
+    ((float*)(tile + FRAGMENTS + center % TILE / 2))[2 * lane + center % 2] = center < k ? -norm / 2 : -1e30f;
 }
 
 // A score is x.c - |c|^2 / 2. No centre that scores this or less is as near as the best one so far.
@@ -79,9 +120,8 @@ INLINE float4 load_four(const float* __restrict__ row, int column) {
           column + 2 < D ? row[column + 2] : 0, column + 3 < D ? row[column + 3] : 0};
 }
 
-// Lane 4 g + t holds a quarter of rows g, 8 + g, 16 + g and 24 + g.
 INLINE void load_rows(const float* __restrict__ x, int rows, int chunk, const float* __restrict__ shift,
-                      float scale, unsigned (&a)[STEPS][2][4], float (&norm)[4]) {
+                      float scale, Rows& a, float (&norm)[4]) {
   const int lane = threadIdx.x % 32;
   UNROLL for (int s = 0; s < STEPS; s++) {
     const int column = (chunk * STEPS + s) * 16 + lane % 4 * 4;
@@ -96,194 +136,208 @@ INLINE void load_rows(const float* __restrict__ x, int rows, int chunk, const fl
   }
 }
 
-INLINE int marked_center(int tile, int quarter, int bit) {
-  return tile * TILE + bit / 2 * 8 + quarter * 2 + bit % 2;
+template <class T> INLINE T across_quad(T value, int step) { return __shfl_xor_sync(WARP, value, step); }
+INLINE float quad_sum(float value) { return value += across_quad(value, 1), value + across_quad(value, 2); }
+
+// A lane's marks for one row: the tile, the lane's place in its quad, and a bit for each centre.
+INLINE int finding(int tile, unsigned bits) { return tile << 18 | threadIdx.x % 4 << 16 | bits; }
+INLINE int combine(int one, int other) { return one && other ? SEVERAL : one | other; }
+INLINE int first_center(int found) {
+  const int bit = __ffs(found) - 1;
+  return (found >> 18) * TILE + bit / 2 * 8 + (found >> 16) % 4 * 2 + bit % 2;
 }
 
+// Each quad measures its own row against its own centre.
 INLINE float squared_distance(const float* __restrict__ row, const float* __restrict__ high,
                               const float* __restrict__ low, int center) {
   float sum = 0;
-#pragma unroll 4
-  for (int base = 0; base < D; base += 32) {
-    const int j = base + threadIdx.x % 32;
-    if (D % 32 && j >= D) break;
-    const float residual = row[j] - high[center * D + j] - low[center * D + j];
-    sum = fmaf(residual, residual, sum);
-  }
-  return warp_sum(sum);
-}
-
-// The nearest of the centres marked for row `r` from `tile` on. The whole warp works on it.
-INLINE int settle(const float* x, int r, const unsigned short* marks, int tile, int tiles,
-                  const float* high, const float* low) {
-  const int lane = threadIdx.x % 32;
-  float nearest = infinity();
-  int label = 0;
-  for (; tile < tiles; tile += 8) {
-    const int own = tile + lane / 4;
-    unsigned bits = own < tiles ? marks[(own * 32 + r % 8 * 4 + lane % 4) * 4 + r / 8] : 0;
-    while (const unsigned holders = __ballot_sync(WARP, bits)) {
-      const int holder = __ffs(holders) - 1;
-      const int center = __shfl_sync(WARP, marked_center(own, lane % 4, __ffs(bits) - 1), holder);
-      if (lane == holder) bits &= bits - 1;
-      const float distance = squared_distance(x + r * D, high, low, center);
-      if (distance < nearest || (distance == nearest && center < label)) nearest = distance, label = center;
+  if (center >= 0) {
+    high += center * D, low += center * D;
+#pragma unroll 8
+    for (int base = 0; base < D; base += 16) {
+      const int j = base + threadIdx.x % 4 * 4;
+      const float4 v = load_four(row, j), h = load_four(high, j), l = load_four(low, j);
+      const float4 r = {v.x - h.x - l.x, v.y - h.y - l.y, v.z - h.z - l.z, v.w - h.w - l.w};
+      sum += fmaf(r.x, r.x, fmaf(r.y, r.y, fmaf(r.z, r.z, r.w * r.w)));
     }
   }
-  return label;
+  return quad_sum(sum);
 }
+
+// The nearest marked centre of each quad's row. Bit b of `live` stands for tiles b, b + 32, ...
+INLINE int settle(const float* row, const unsigned short* marks, unsigned live, int tiles, const float* high,
+                  const float* low) {
+  float nearest = infinity();
+  int label = 0, tile = tiles;
+  unsigned bits = 0;
+  while (true) {
+    while (!bits && (tile + 32 < tiles || live)) {
+      if ((tile += 32) >= tiles) tile = __ffs(live) - 1, live &= live - 1;
+      bits = marks[tile * 128];
+    }
+    const int own = bits ? first_center(finding(tile, bits)) : -1;
+    int center = max(own, across_quad(own, 1));
+    center = max(center, across_quad(center, 2));
+    if (!__ballot_sync(WARP, center >= 0)) return label;
+    if (own == center) bits &= bits - 1;
+    const float distance = squared_distance(row, high, low, center);
+    if (center >= 0 && (distance < nearest || (distance == nearest && center < label)))
+      nearest = distance, label = center;
+  }
+}
+
+// Where a column's sum lies among its centre's cells: a warp's atomics then touch consecutive ones.
+INLINE int cell_of(int column) { return column - column % (32 * WIDTH) + column % WIDTH * 32 + column / WIDTH % 32; }
 
 // Adds each row's residual to its centre in fixed point; returns this lane's share of the squares.
 // An int32 cell that wraps round carries into `totals`.
 INLINE float add_rows(const float* __restrict__ x, int rows, int label, const float* __restrict__ high,
                       const double* __restrict__ gains, int* table, u64* totals) {
+  constexpr int BATCH = LOADS / WIDTH;
+  const unsigned lane = threadIdx.x % 32;
   float squares = 0;
-  for (int base = 0; base < D; base += 32) {
-    const int j = min(base + (int)threadIdx.x % 32, D - 1);
-    const bool inside = D % 32 == 0 || base + threadIdx.x % 32 < D;
-    const float gain = gains[j];
+  for (unsigned base = 0; base < D; base += 32 * WIDTH) {
+    const bool inside = D % 32 == 0 || base + lane < D;
+    const unsigned column = inside ? base + lane * WIDTH : 0;
+    float gain[WIDTH];
+    UNROLL for (int e = 0; e < WIDTH; e++) gain[e] = gains[column + e];
 #pragma unroll 1
     for (int first = 0; first < 32; first += BATCH) {
-      int cell[BATCH], added[BATCH], before[BATCH], wrapped = 0;
-      UNROLL for (int r = 0; r < BATCH; r++) {
-        cell[r] = __shfl_sync(WARP, label, first + r) * D + j;
-        const float residual = inside && first + r < rows ? x[(first + r) * D + j] - high[cell[r]] : 0;
-        squares = fmaf(residual, residual, squares);
-        added[r] = __float2int_rn(residual * gain);
-      }
+      const float* values = x + first * D + column;
+      unsigned offset[BATCH];
+      int added[BATCH][WIDTH], before[BATCH][WIDTH], wrapped = 0;
+      UNROLL for (int r = 0; r < BATCH; r++) offset[r] = __shfl_sync(WARP, label * D, first / 8 + r % 8 * 4 + r / 8);
       if (!inside) continue;
-      UNROLL for (int r = 0; r < BATCH; r++) before[r] = atomicAdd(table + cell[r], added[r]);
       UNROLL for (int r = 0; r < BATCH; r++) {
-        const int after = (unsigned)before[r] + (unsigned)added[r];
-        wrapped |= before[r] = (before[r] ^ after) & (added[r] ^ after);
+        const Columns center = *(const Columns*)(high + column + offset[r]);
+        const Columns row = rows == 32 || first + r < rows ? *(const Columns*)(values + r * D) : center;
+        UNROLL for (int e = 0; e < WIDTH; e++) {
+          const float residual = row.at[e] - center.at[e];
+          squares = fmaf(residual, residual, squares);
+          added[r][e] = __float2int_rn(residual * gain[e]);
+        }
       }
+      UNROLL for (int r = 0; r < BATCH; r++)
+        UNROLL for (int e = 0; e < WIDTH; e++)
+          before[r][e] = atomicAdd(table + base + lane + offset[r] + 32 * e, added[r][e]);
+      UNROLL for (int r = 0; r < BATCH; r++)
+        UNROLL for (int e = 0; e < WIDTH; e++) {
+          const int after = (unsigned)before[r][e] + (unsigned)added[r][e];
+          wrapped |= before[r][e] = (before[r][e] ^ after) & (added[r][e] ^ after);
+        }
       if (wrapped >= 0) continue;
       UNROLL for (int r = 0; r < BATCH; r++)
-        if (before[r] < 0) atomicAdd(totals + cell[r], added[r] < 0 ? -(1ull << 32) : 1ull << 32);
+        UNROLL for (int e = 0; e < WIDTH; e++)
+          if (before[r][e] < 0)
+            atomicAdd(totals + base + lane + offset[r] + 32 * e, added[r][e] < 0 ? -(1ull << 32) : 1ull << 32);
     }
   }
   return squares;
 }
 
 // `table` and `totals` hold k * D residual sums and then k counts.
-KERNEL __launch_bounds__(WARPS * 32, BLOCKS)
+KERNEL __launch_bounds__(THREADS, BLOCKS)
 scan(const float* __restrict__ all, i64 n, i64 k, const uint4* __restrict__ stages,
      const float* __restrict__ shift, double scale, const float* __restrict__ high,
      const float* __restrict__ low, uint2* all_marks, const double* __restrict__ gains, int* table,
      u64* totals, double* inertia, int* labels, double* distances) {
   extern __shared__ uint4 shared[];
-  const int lane = threadIdx.x % 32, tiles = (k + TILE - 1) / TILE, cells = k * (D + 1);
-  const int held = (RESIDENT ? tiles * CHUNKS : 2) * STAGE;
-  uint2* marks = all_marks + thread_index() / 32 * tiles * 32;
+  const int lane = threadIdx.x % 32, warp = __shfl_sync(WARP, threadIdx.x / 32, 0);
+  const int tiles = (k + TILE - 1) / TILE, cells = k * (D + 1);
+  uint2* marks = all_marks + ((i64)blockIdx.x * WARPS + warp) * tiles * 32 + lane;
   if (SHARED_TABLE) {
-    table = (int*)(shared + held);
-    for (int i = threadIdx.x; i < cells; i += WARPS * 32) table[i] = 0;
+    table = (int*)(shared + (RESIDENT ? tiles * CHUNKS : 2) * STAGE);
+    for (int i = threadIdx.x; i < cells; i += THREADS) table[i] = 0;
   }
-  fetch(shared, stages, RESIDENT ? held : STAGE);
+  for (int i = 0; i < (RESIDENT ? tiles * CHUNKS : 1); i++) fetch(shared + i * STAGE, stages + i * STAGE);
   await_copies();
   __syncthreads();
 
   double squares = 0;
   int buffer = 0;
-  for (i64 batch = (i64)blockIdx.x * WARPS * 32; batch < n; batch += (i64)gridDim.x * WARPS * 32) {
+  for (i64 batch = (i64)blockIdx.x * THREADS; batch < n; batch += (i64)gridDim.x * THREADS) {
     // A warp past the end still scores a row, to keep step with its block.
-    const i64 start = batch + threadIdx.x / 32 * 32;
+    const i64 start = batch + warp * 32, next = start + (i64)gridDim.x * THREADS;
     const int rows = max(0ll, min(32ll, n - start));
     const float* x = all + min(start, n - 1) * D;
 
-    unsigned a[STEPS][2][4];
+    Rows a;
     float length[4] = {}, best[4] = {-1e30f, -1e30f, -1e30f, -1e30f};
-    int found[4] = {}, since[4] = {};  // marks in tiles before `since` have been ruled out
+    int found[4] = {};
+    unsigned live[4] = {};
     if (CHUNKS == 1) load_rows(x, max(rows, 1), 0, shift, scale, a, length);
 #pragma unroll 1
     for (int tile = 0; tile < tiles; tile++) {
-      float score[2][GROUPS][4];
+      Scores score;
 #pragma unroll 1
       for (int chunk = 0; chunk < CHUNKS; chunk++) {
         const int step = tile * CHUNKS + chunk;
         const uint4* stage = shared + (RESIDENT ? step : buffer) * STAGE;
-        if (!RESIDENT) {
-          await_copies();
-          __syncthreads();
-          buffer ^= 1;
-          fetch(shared + buffer * STAGE, stages + (step + 1 < tiles * CHUNKS ? step + 1 : 0) * STAGE, STAGE);
-        }
         if (CHUNKS > 1) {
           float norm[4] = {};
           load_rows(x, max(rows, 1), chunk, shift, scale, a, norm);
           UNROLL for (int i = 0; i < 4; i++) length[i] += tile ? 0 : norm[i];
         }
-        if (chunk == 0) {
+        if (!RESIDENT) {
+          await_copies();
+          __syncthreads();
+          buffer ^= 1;
+          fetch(shared + buffer * STAGE, stages + (step + 1 < tiles * CHUNKS ? step + 1 : 0) * STAGE);
+        }
+        if (chunk == 0)
           UNROLL for (int g = 0; g < GROUPS; g++) {
-            const float2 opening = ((const float2*)(stage + FRAGMENTS))[g * 4 + lane % 4];
-            UNROLL for (int i = 0; i < 8; i++) score[i / 4][g][i % 4] = i % 2 ? opening.y : opening.x;
+            const float4 opening = ((const float4*)(stage + FRAGMENTS))[g * 4 + lane % 4];
+            UNROLL for (int m = 0; m < 2; m++)
+              score[m][g][0] = opening.x, score[m][g][1] = opening.y, score[m][g][2] = opening.z, score[m][g][3] = opening.w;
           }
-        }
-        UNROLL for (int s = 0; s < STEPS; s++) {
-          UNROLL for (int g = 0; g < GROUPS; g += 2) {
-            const uint4 b = stage[(s * GROUPS + g) * 16 + lane];
-            UNROLL for (int m = 0; m < 2; m++) {
-              mma(score[m][g], a[s][m], b.x, b.y);
-              mma(score[m][g + 1], a[s][m], b.z, b.w);
-            }
-          }
-        }
+        multiply(score, a, stage);
       }
-      if (tile == 0) {
-        UNROLL for (int i = 0; i < 4; i++) {
-          length[i] += __shfl_xor_sync(WARP, length[i], 1);
-          length[i] = rough_root(length[i] + __shfl_xor_sync(WARP, length[i], 2));
-        }
-      }
+      if (tile == 0) UNROLL for (int i = 0; i < 4; i++) length[i] = rough_root(quad_sum(length[i]));
       unsigned bits[4] = {};
       UNROLL for (int i = 0; i < 4; i++) {
         float top = best[i];
         UNROLL for (int b = 0; b < 2 * GROUPS; b++) top = fmaxf(top, score[i / 2][b / 2][i % 2 * 2 + b % 2]);
-        top = fmaxf(top, __shfl_xor_sync(WARP, top, 1));
-        top = fmaxf(top, __shfl_xor_sync(WARP, top, 2));
+        top = fmaxf(top, across_quad(top, 1));
+        top = fmaxf(top, across_quad(top, 2));
         const float limit = cutoff(top, length[i]);
-        if (best[i] <= limit) found[i] = 0, since[i] = tile;
+        if (best[i] <= limit) found[i] = live[i] = 0;
         best[i] = top;
         UNROLL for (int b = 2 * GROUPS - 1; b >= 0; b--)
           bits[i] = push_sign(bits[i], limit - score[i / 2][b / 2][i % 2 * 2 + b % 2]);
-        if (bits[i]) found[i] = found[i] ? SEVERAL : tile << 16 | (int)bits[i];
+        if (bits[i]) found[i] = found[i] ? SEVERAL : finding(tile, bits[i]), live[i] |= 1u << tile % 32;
       }
-      marks[tile * 32 + lane] = {bits[0] | bits[1] << 16, bits[2] | bits[3] << 16};
+      marks[tile * 32] = {bits[0] | bits[1] << 16, bits[2] | bits[3] << 16};
     }
+    if (PREFETCH && CHUNKS == 1 && next + 32 <= n)
+      UNROLL for (int j = 0; j < D; j += 32) prefetch(all + (next + lane) * D + j);
 
-    // From here on, lane r holds row r's label. The top four bits of a vote count its marks.
-    int label = 0, from = 0;
-    UNROLL for (int i = 0; i < 4; i++) {
-      const int count = min(__popc(found[i] & 0xffff), 2);
-      unsigned vote = count << 28;
-      if (count == 1) vote |= marked_center(found[i] >> 16, lane % 4, __ffs(found[i]) - 1);
-      vote += __shfl_xor_sync(WARP, vote, 1);
-      vote += __shfl_xor_sync(WARP, vote, 2);
-      vote = __shfl_sync(WARP, vote, lane % 8 * 4);
-      const int tile = __shfl_sync(WARP, since[i], lane % 8 * 4);
-      if (lane / 8 == i && lane < rows) label = vote >> 28 == 1 ? (int)vote & 0xfffffff : SEVERAL, from = tile;
-    }
+    // From here on, lane 4 g + t answers for row 8 t + g.
+    const bool odd = lane % 2, upper = lane % 4 / 2;
+    const int of_lower = combine(odd ? found[1] : found[0], across_quad(odd ? found[0] : found[1], 1));
+    const int of_upper = combine(odd ? found[3] : found[2], across_quad(odd ? found[2] : found[3], 1));
+    const int own = combine(upper ? of_upper : of_lower, across_quad(upper ? of_lower : of_upper, 2));
+    const int own_row = lane % 4 * 8 + lane / 4;
+    int label = first_center(own);
+    const unsigned open = __ballot_sync(WARP, own & (own - 1) & 0xffff);
     __syncwarp();
-    for (unsigned open = __ballot_sync(WARP, label == SEVERAL); open; open &= open - 1) {
-      const int r = __ffs(open) - 1;
-      const int settled =
-          settle(x, r, (const unsigned short*)marks, __shfl_sync(WARP, from, r), tiles, high, low);
-      if (lane == r) label = settled;
-    }
-
-    if (ASSIGN) {
-      float own = 0;
-#pragma unroll 4
-      for (int r = 0; r < rows; r++) {
-        const float distance = squared_distance(x + r * D, high, low, __shfl_sync(WARP, label, r));
-        if (lane == r) own = distance;
+#pragma unroll 1
+    for (int i = 0; i < 4 && (ASSIGN || open); i++) {
+      const float* row = x + min(8 * i + lane / 4, max(rows, 1) - 1) * D;
+      if (open >> i & 0x11111111) {
+        const bool doubted = open >> (lane / 4 * 4 + i) & 1;
+        const unsigned tiles_left = i == 0 ? live[0] : i == 1 ? live[1] : i == 2 ? live[2] : live[3];
+        const int settled = settle(row, (const unsigned short*)marks + i, doubted ? tiles_left : 0, tiles, high, low);
+        if (doubted && lane % 4 == i) label = settled;
       }
-      if (lane < rows) labels[start + lane] = label, distances[start + lane] = own;
-    } else {
-      squares += rows == 32 ? add_rows(x, 32, label, high, gains, table, totals)
-                            : add_rows(x, rows, label, high, gains, table, totals);
-      if (lane < rows) atomicAdd(table + k * D + label, 1);
+      if (ASSIGN) {
+        const float distance = squared_distance(row, high, low, __shfl_sync(WARP, label, lane / 4 * 4 + i));
+        if (lane % 4 == i && own_row < rows) labels[start + own_row] = label, distances[start + own_row] = distance;
+      }
     }
+    if (ASSIGN) continue;
+    squares += rows == 32 ? add_rows(x, 32, label, high, gains, table, totals)
+                          : add_rows(x, rows, label, high, gains, table, totals);
+    if (own_row < rows) atomicAdd(table + k * D + label, 1);
   }
   await_copies();
   if (ASSIGN) return;
@@ -292,20 +346,21 @@ scan(const float* __restrict__ all, i64 n, i64 k, const uint4* __restrict__ stag
   if (lane == 0) inertia[thread_index() / 32] = squares;
   if (SHARED_TABLE) {
     __syncthreads();
-    for (int i = threadIdx.x; i < cells; i += WARPS * 32) atomicAdd(totals + i, (u64)(i64)table[i]);
+    for (int i = threadIdx.x; i < cells; i += THREADS) atomicAdd(totals + i, (u64)(i64)table[i]);
   }
 }
 
 // One warp per centre. Residuals were taken from `high`, so inertia is corrected for `low`.
-KERNEL finish(i64 k, const int* table, const i64* totals, const double* gains, const float* high,
-              const float* low, double* sums, double* counts, double* corrections) {
+KERNEL finish(i64 k, const double* gains, const int* table, const i64* totals, const float* high,
+              const float* low, double* sums) {
+  double *counts = sums + k * D, *corrections = counts + k;
   const i64 center = thread_index() / 32;
   if (center >= k) return;
   const double count = totals[k * D + center] + table[k * D + center];
   double correction = 0;
   for (int j = threadIdx.x % 32; j < D; j += 32) {
-    const i64 at = center * D + j;
-    const double residual = (totals[at] + table[at]) / gains[j];
+    const i64 at = center * D + j, cell = center * D + cell_of(j);
+    const double residual = (totals[cell] + table[cell]) / gains[j];
     sums[at] = residual + count * high[at];
     correction += low[at] * (count * low[at] - 2 * residual);
   }

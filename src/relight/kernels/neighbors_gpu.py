@@ -39,7 +39,7 @@ def _pack(x: Array, weights: Array, order: Array, frame: Frame) -> tuple[Array, 
     slots = _TILE * ceil_div(len(x), _TILE)
     halves = cupy.empty((slots, 64 * ceil_div(x.shape[1], 64)), np.float16)
     packed = halves, cupy.empty(slots, np.float32), cupy.empty(slots, np.float32)
-    pack = cuda.kernel("neighbors_hopper.cu", f"pack_{cuda.c_type(x)}")
+    pack = cuda.kernel("neighbors_hopper.cu", f"pack_{cuda.c_type(x)}", HOPPER=1)
     pack(slots // 8, 256, x, *x.shape, order, weights, frame.origin, frame.scale, *packed)
     return packed
 
@@ -74,7 +74,7 @@ class _HalfFilter:
         halves, norms, errors = self._shard.packed
         tiles, chunks = marks.shape[1] * 8 // _TILE, halves.shape[1] // 64
         blocks = min(cuda.multiprocessors(), tiles * ceil_div(len(radii), 128))
-        cuda.kernel("neighbors_hopper.cu", "mark")(
+        cuda.kernel("neighbors_hopper.cu", "mark", HOPPER=1)(
             *(blocks, 288, *self._queries, radii, len(radii)),
             *(halves[first:], norms[first:], errors[first // _TILE :], tiles, chunks),
             *(self._shard.frame.scale, marks),

@@ -76,7 +76,6 @@ INLINE void copy(unsigned to, const void* from, int bytes, unsigned barrier) {
 #define FOUR(i) "+f"(dot[i]), "+f"(dot[i + 1]), "+f"(dot[i + 2]), "+f"(dot[i + 3])
 #define SIXTEEN(i) FOUR(i), FOUR(i + 4), FOUR(i + 8), FOUR(i + 12)
 #define DOTS SIXTEEN(0), SIXTEEN(16), SIXTEEN(32), SIXTEEN(48), SIXTEEN(64), SIXTEEN(80), SIXTEEN(96), SIXTEEN(112)
-#define TEN(t) "%" #t "0,%" #t "1,%" #t "2,%" #t "3,%" #t "4,%" #t "5,%" #t "6,%" #t "7,%" #t "8,%" #t "9,"
 
 // Starts 64 queries times 256 rows over 64 columns.
 INLINE void multiply(float (&dot)[128], unsigned queries, unsigned rows, bool add) {
