@@ -1,0 +1,85 @@
+"""The rows that two models both held out, whatever each one's fraction and way of splitting."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from relight.core.plan import Device
+from relight.data.base import Batch, Block, Dataset, Mapper
+
+FRACTION = 0.5
+"""Score a `Marked` data set with this as the test fraction."""
+BLOCK_BYTES = 2**26
+
+
+@dataclass(frozen=True)
+class CommonRows:
+    bits: NDArray[np.uint8]
+    """One for each row of the data."""
+    count: int
+    unknown: int
+    """How many of them have a class that the second model never saw."""
+
+
+def common_rows(
+    datasets: tuple[Dataset, Dataset], fractions: Sequence[float], mapper: Mapper, *, labelled: bool
+) -> CommonRows:
+    """`datasets` are the same rows, as each model reads them."""
+    first, second = datasets
+    rows = max(8, int(BLOCK_BYTES / max(8, first.row_bytes, second.row_bytes)))
+    pairs = [(block, second.block(block.start, block.stop)) for block in first.blocks(rows)]
+    found = mapper(partial(_common, fractions, labelled), pairs)
+    bits, count = np.zeros(first.rows // 8 + 1, np.uint8), 0
+    for (block, _), (packed, held, _) in zip(pairs, found, strict=True):
+        bits[block.start // 8 : block.start // 8 + len(packed)] |= packed
+        count += held
+    return CommonRows(bits, count, sum(unknown for _, _, unknown in found))
+
+
+class Marked(Dataset):
+    """A data set in which exactly the common rows are held out."""
+
+    def __init__(self, dataset: Dataset, common: CommonRows) -> None:
+        self._dataset, self._bits = dataset, common.bits
+        self.rows, self.schema = dataset.rows, dataset.schema
+        self.row_bytes, self.notices = dataset.row_bytes, dataset.notices
+
+    def block(self, start: int, stop: int) -> Block:
+        return self._marked(self._dataset.block(start, stop))
+
+    def blocks(self, max_rows: int) -> list[Block]:
+        return [self._marked(block) for block in self._dataset.blocks(max_rows)]
+
+    def _marked(self, block: Block) -> Block:
+        return _MarkedBlock(block, self._bits[block.start // 8 : block.stop // 8 + 1].copy())
+
+
+class _MarkedBlock(Block):
+    def __init__(self, block: Block, bits: NDArray[np.uint8]) -> None:
+        self._block, self._bits = block, bits
+        self.start, self.stop = block.start, block.stop
+
+    def read(self, device: Device = "cpu", *, split: bool = False) -> Batch:
+        batch = self._block.read(device)
+        held = np.unpackbits(self._bits)[self.start % 8 :][: self.stop - self.start]
+        return replace(batch, split=np.where(held, 0.0, FRACTION)) if split else batch
+
+
+def _common(
+    fractions: Sequence[float], labelled: bool, blocks: tuple[Block, Block]
+) -> tuple[NDArray[np.uint8], int, int]:
+    batches = [block.read(split=True) for block in blocks]
+    held = np.ones(blocks[0].stop - blocks[0].start, bool)
+    for batch, fraction in zip(batches, fractions, strict=True):
+        held &= np.asarray(batch.split) < fraction
+        if batch.usable is not None:
+            held &= batch.usable
+    unknown = 0
+    if labelled:
+        held &= ~np.isnan(np.asarray(batches[0].target))
+        unknown = int(np.isnan(np.asarray(batches[1].target)[held]).sum())
+    aligned = np.concatenate([np.zeros(blocks[0].start % 8, bool), held])
+    return np.packbits(aligned), int(held.sum()), unknown
