@@ -9,6 +9,7 @@ from relight.core.job import ClusterSpec, OutputSpec
 from relight.core.job_file import parse_job
 from relight.core.model_spec import KMeansSpec, ModelSpec
 from relight.core.result import Result
+from relight.flows.outcome import Outcome
 from relight.flows.prepare import prepare_checkup
 from relight.flows.prepared import unless_prepared
 from relight.flows.supervisor import supervise
@@ -32,5 +33,6 @@ def doctor(
         overrides: Single values to change, such as {"cluster.protocol": "ucx"}.
     """
     tables = {"cluster": cluster, "data": data, "model": model, "output": output}
-    job = parse_job(tables, overrides)
-    return supervise(unless_prepared(lambda: prepare_checkup(job)))
+    with Outcome("doctor"):
+        job = parse_job(tables, overrides)
+        return supervise(unless_prepared(lambda: prepare_checkup(job)))

@@ -9,6 +9,7 @@ from typing import Any
 
 from relight.cluster.link import Message
 from relight.core.errors import InputError, RelightError, RunFailedError
+from relight.core.job_secrets import without_secrets
 from relight.core.redact import redact
 from relight.core.result import Result
 from relight.flows.prepared import prepared
@@ -23,9 +24,12 @@ def launch(
     work: Work,
     parameters: dict[str, Any],
     on_event: Callable[[Message], None] | None = None,
+    *,
+    name: str | None = None,
 ) -> Result:
-    """Run the flow named `work.kind`. `work` is what its `parameters` come to."""
-    flow = f"relight.flows.{work.kind}"
+    """Run the flow `name`, by default `work.kind`. `work` is what its `parameters` come to."""
+    name = name or work.kind
+    flow = f"relight.flows.{name}"
     run_ids = []
 
     def hear(message: Message) -> None:
@@ -42,7 +46,7 @@ def launch(
         stack.callback(journal.listener.reset, journal.listener.set(hear))
         stack.callback(prepared.reset, prepared.set(work))
         try:
-            result: Result = resolve_name(f"{flow}:{work.kind}")(**parameters)
+            result: Result = resolve_name(f"{flow}:{name}")(**without_secrets(parameters))
         except RunFailedError as error:
             if error.result.cause == "input":
                 raise InputError(str(error)) from error

@@ -3,10 +3,12 @@
 from typing import Any
 
 from prefect import flow
+from prefect.runtime import flow_run
 
-from relight.core.data_spec import DataSpec
+from relight.core.data_spec import BlobsData, DataSpec
 from relight.core.job import ClusterSpec, OutputSpec, RecoverySpec
 from relight.core.result import Result
+from relight.flows.outcome import Outcome
 from relight.flows.prepare import prepare_prediction
 from relight.flows.prepared import unless_prepared
 from relight.flows.supervisor import supervise
@@ -14,8 +16,8 @@ from relight.flows.supervisor import supervise
 
 @flow(validate_parameters=False, persist_result=False)
 def predict(
-    model: str,
-    data: DataSpec,
+    model: str = "example@champion",
+    data: DataSpec = BlobsData(),
     cluster: ClusterSpec = ClusterSpec(),
     recovery: RecoverySpec = RecoverySpec(),
     output: OutputSpec = OutputSpec(),
@@ -24,7 +26,7 @@ def predict(
     """Apply a stored model to new data.
 
     Args:
-        model: A model's folder, or name@champion.
+        model: A model's folder, name@champion, or name@3 for a version.
         data: The rows to predict. Columns are matched by name.
         cluster: Where to run.
         recovery: How hard to try.
@@ -32,4 +34,7 @@ def predict(
         overrides: Single values to change, such as {"data.path": "/data/today"}.
     """
     tables = {"data": data, "cluster": cluster, "recovery": recovery, "output": output}
-    return supervise(unless_prepared(lambda: prepare_prediction(model, tables, overrides)))
+    with Outcome("predictions"):
+        moment = flow_run.get_scheduled_start_time()
+        work = unless_prepared(lambda: prepare_prediction(str(model), tables, overrides, moment))
+        return supervise(work)

@@ -1,9 +1,12 @@
 """Turn what was asked for into Work, or raise InputError. No cluster and no server is needed."""
 
 import hashlib
+import re
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Any
 
+from relight.core.dated_paths import day_of, fill_dates
 from relight.core.drill import Drill
 from relight.core.errors import InputError
 from relight.core.job import Job, OutputSpec
@@ -18,6 +21,7 @@ from relight.store.folder import Folder
 
 
 def prepare_training(job: Job) -> Training:
+    job = fill_dates(job)
     _check_cluster(job)
     if isinstance(job.model, XGBoostSpec):
         check_params(job.model)
@@ -25,13 +29,17 @@ def prepare_training(job: Job) -> Training:
 
 
 def prepare_prediction(
-    model: str, tables: Mapping[str, Any], overrides: Mapping[str, Any] | None = None
+    model: str,
+    tables: Mapping[str, Any],
+    overrides: Mapping[str, Any] | None = None,
+    moment: datetime | None = None,
 ) -> Prediction:
-    """`tables` are a job's, less its model."""
+    """`tables` are a job's, less its model. Dates in its paths are those of `moment`, or today."""
     folder = model_folder(model)
     stored = load_model(folder)
     spec = stored.spec.model_copy(update={"engine": "auto"})
     job = parse_job({"name": "predictions", **tables, "model": spec}, overrides)
+    job = fill_dates(job, day_of(job, moment))
     if job.model.model_copy(update={"engine": "auto"}) != spec:
         raise InputError("model: a stored model's parameters cannot be changed, only its engine.")
     _check_cluster(job)
@@ -41,6 +49,7 @@ def prepare_prediction(
 
 def prepare_checkup(job: Job) -> Checkup:
     """The job's own output is checked, but the findings go to a folder of their own."""
+    job = fill_dates(job)
     _check_cluster(job)
     once = job.recovery.model_copy(update={"max_attempts": 1})
     checkup = job.model_copy(update={"name": "doctor", "recovery": once, "output": OutputSpec()})
@@ -54,8 +63,14 @@ def prepare_drill(text: str | None, job: Job) -> Drill | None:
 
 
 def model_folder(model: str) -> Folder:
-    """Where a model is stored, given its folder or its run's."""
+    """Where a model is stored, given its folder, its run's, `name@champion` or `name@3`."""
     folder = Folder(absolute(model))
+    registered = re.fullmatch(r"(.+)@(champion|[0-9]+)", model, re.DOTALL)
+    if registered and folder.local and not folder.exists():
+        from relight.store.registry import open_registry
+
+        with open_registry() as registry:
+            return registry.folder(registry.find(*registered.groups()))
     return folder / "model" if folder.exists(f"model/{MANIFEST}") else folder
 
 

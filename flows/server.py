@@ -61,9 +61,16 @@ def start_server(
     server starts.
     """
     home = relight_home() / "prefect"
-    port = port or _free_port()
+    port = port or free_port()
     url, log = f"http://127.0.0.1:{port}/api", home / "server.log"
-    env = NO_TELEMETRY | dict(os.environ) | ({} if full else _EMBEDDED)
+    defaults = {
+        # Prefect's default lets any web page that is open on this machine start runs.
+        "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": url.removesuffix("/api"),
+        "PREFECT_SERVER_UI_API_URL": "/api",
+        "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(home / "ui"),
+        "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
+    }
+    env = NO_TELEMETRY | defaults | dict(os.environ) | ({} if full else _EMBEDDED)
     env |= {"PREFECT_HOME": str(home), "PREFECT_API_URL": url, "PREFECT__SERVER_FINAL": "1"}
     command = [sys.executable, "-P", "-m", "uvicorn", "--factory"]
     command += ["prefect.server.api.server:create_app", "--host", "127.0.0.1", "--port", str(port)]
@@ -74,19 +81,19 @@ def start_server(
             for module in meanwhile:
                 importlib.import_module(module)
             deadline = time.monotonic() + START_SECONDS
-            while not (_listening(port) and is_healthy(url)):
+            while not (is_listening(port) and is_healthy(url)):
                 if server.process.poll() is not None or time.monotonic() > deadline:
                     raise RelightError(f"Prefect's server did not start. Its log is {log}.")
                 time.sleep(0.1)
         yield url
 
 
-def _listening(port: int) -> bool:
+def is_listening(port: int) -> bool:
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return int(probe.getsockname()[1])

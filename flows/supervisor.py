@@ -68,6 +68,7 @@ def supervise(work: Work, drill: Drill | None = None) -> Result:
             result.status, result.cause = "failed", result.attempts[-1].cause
             result.verdict = verdict(result.attempts)
             raise RunFailedError(result)
+        work.conclude(run.folder, result)
         result.status = "completed"
         result.fallback = fallback_notice(result.attempts, detour.diagnosis if detour else None)
         if drill and not journal.drilled:

@@ -5,10 +5,12 @@ from typing import Any
 from prefect import flow
 
 from relight.core.data_spec import BlobsData, DataSpec
+from relight.core.dated_paths import fill_dates
 from relight.core.job import ClusterSpec, OutputSpec, RecoverySpec
 from relight.core.job_file import parse_job
 from relight.core.model_spec import KMeansSpec, ModelSpec
 from relight.core.result import Result
+from relight.flows.outcome import Outcome, scheduled_day
 from relight.flows.prepare import prepare_drill, prepare_training
 from relight.flows.prepared import unless_prepared
 from relight.flows.supervisor import supervise
@@ -39,6 +41,8 @@ def train(
         drill: A fault to rehearse, such as kill-worker.
     """
     tables = {"data": data, "model": model, "cluster": cluster, "recovery": recovery}
-    job = parse_job({**tables, "output": output, "name": name}, overrides)
-    work = unless_prepared(lambda: prepare_training(job))
-    return supervise(work, prepare_drill(drill, job))
+    with Outcome(name) as outcome:
+        job = parse_job({**tables, "output": output, "name": name}, overrides)
+        outcome.name = job.name
+        work = unless_prepared(lambda: prepare_training(fill_dates(job, scheduled_day(job))))
+        return supervise(work, prepare_drill(drill, job))

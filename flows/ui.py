@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 from uuid import UUID
 
+import httpx
 from prefect import get_run_logger
 from prefect.artifacts import (
     create_link_artifact,
@@ -24,9 +25,11 @@ from prefect.events import emit_event
 from prefect.runtime import flow_run
 
 from relight.cluster.link import Message
+from relight.core.promotion import Promotion
 from relight.core.redact import redact
 from relight.core.result import Result
 from relight.report.markdown import failure_markdown, health_markdown, summary_markdown
+from relight.report.promotion import promotion_markdown
 from relight.store.home import slug
 
 PROGRESS_SECONDS = 3.0
@@ -37,8 +40,34 @@ _WARNING = re.compile(r"\b(WARN(ING)?|ERROR|CRITICAL)\b|Warning: ")
 
 def announce(event: str, job: str, **payload: Any) -> None:
     """Emit `relight.<event>`, for automations."""
-    resource = {"prefect.resource.id": f"relight.job.{slug(job)}", "prefect.resource.name": job}
+    resource = {
+        "prefect.resource.id": f"relight.job.{slug(job)}",
+        "prefect.resource.name": job[:200],
+    }
+    payload["flow_run_id"] = flow_run.get_id()
     emit_event(f"relight.{event}", resource=resource, payload=payload)
+
+
+def announce_failure(result: Result) -> None:
+    announce("failure", result.name, cause=result.cause, message=redact(result.verdict or ""))
+
+
+def show_promotion(job: str, gate: Promotion) -> None:
+    message = f"Version {gate.version}: {gate.summary}"
+    get_run_logger().info("%s", message)
+    facts = gate.model_dump(include={"promoted", "version", "champion_version"})
+    announce("promotion", job, message=message, **facts)
+    with suppress(Exception):  # The registry has changed: the run must not fail now.
+        create_markdown_artifact(promotion_markdown(job, gate), "relight-promotion", "Promotion")
+
+
+def publish(result: dict[str, Any]) -> None:
+    """Store result.json where the REST API can reach it."""
+    artifact = ArtifactCreate(
+        key="relight-result", type="result", data=result, flow_run_id=UUID(flow_run.get_id())
+    )
+    with suppress(httpx.HTTPError), get_client(sync_client=True) as client:
+        client.create_artifact(artifact)
 
 
 class PrefectUi:
@@ -52,6 +81,7 @@ class PrefectUi:
         self._drawn_at = 0.0
         self._warnings = 0
         self._checks_shown = 0
+        self._drift_announced = False
         self._thread = threading.Thread(
             target=contextvars.copy_context().run, args=(self._serve,), daemon=True
         )
@@ -86,6 +116,11 @@ class PrefectUi:
             case "log" if self._warnings < MOST_WARNINGS and _WARNING.search(message["line"]):
                 self._warnings += 1
                 self._logger.warning("%s", redact(message["line"])[:2000])
+            case "drift" if not self._drift_announced:
+                self._drift_announced = True
+                announce(
+                    "drift", result.name, message=message["text"], features=message["features"]
+                )
             case "attempt-failed":
                 self._show_failure(message, result)
             case "finished":
@@ -108,9 +143,9 @@ class PrefectUi:
     def _show_end(self, result: Result) -> None:
         self._show_checks(result)
         self._markdown("summary", summary_markdown(result), "Summary")
-        self._later(_publish, result.model_dump(mode="json"))
+        self._later(publish, result.model_dump(mode="json"))
         if result.status == "failed":
-            announce("failure", result.name, cause=result.cause, message=result.verdict)
+            announce_failure(result)
         elif result.fallback:
             self._logger.warning("%s", result.fallback)
             announce("fallback", result.name, message=result.fallback)
@@ -136,11 +171,3 @@ class PrefectUi:
 def _rename(flow_run_id: str, name: str) -> None:
     with get_client(sync_client=True) as client:
         client.update_flow_run(UUID(flow_run_id), name=name)
-
-
-def _publish(result: dict[str, Any]) -> None:
-    artifact = ArtifactCreate(
-        key="relight-result", type="result", data=result, flow_run_id=UUID(flow_run.get_id())
-    )
-    with get_client(sync_client=True) as client:
-        client.create_artifact(artifact)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
 from relight.core.job import Job
-from relight.core.result import Metrics
+from relight.core.result import Metrics, Result
 from relight.data.base import Source
 from relight.store.folder import Folder
 from relight.store.run_folder import fingerprint
@@ -34,6 +34,9 @@ class Work(ABC):
 
     @abstractmethod
     def run(self, site: "Site") -> Metrics: ...
+
+    def conclude(self, folder: Folder, result: Result) -> None:  # noqa: B027
+        """What the supervisor does once an attempt has succeeded."""
 
 
 @dataclass(frozen=True)

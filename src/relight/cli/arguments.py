@@ -27,9 +27,6 @@ def build_parser() -> argparse.ArgumentParser:
     demo = command("demo", "jobs:demo", "cluster a million generated points, with no set-up")
     run = command("run", "jobs:run", "train and predict; the same command resumes")
     run.add_argument("job", metavar="JOB", help="a TOML job file")
-    for each in (demo, run):
-        each.add_argument("--out", metavar="DIR", help="the run's folder, or an fsspec URL")
-        each.add_argument("--drill", metavar="FAULT", help=_DRILLS)
 
     predict = command("predict", "jobs:predict", "apply a stored model to new files")
     predict.add_argument("model", metavar="MODEL", help="a model's folder, or name@champion")
@@ -45,7 +42,23 @@ def build_parser() -> argparse.ArgumentParser:
     explain = command("explain", "main:explain", "diagnose any log or traceback")
     explain.add_argument("file", metavar="FILE", help="a log; - reads standard input")
 
-    for each in (demo, run, predict, validate, doctor):
+    retrain = command("retrain", "nightly:retrain", "train a challenger, and promote it if better")
+    retrain.add_argument("job", metavar="JOB", help="a TOML job file")
+    retrain.add_argument("--date", metavar="DAY", help="for {date} in paths (default: today)")
+    for each in (demo, run, retrain):
+        each.add_argument("--out", metavar="DIR", help="the run's folder, or an fsspec URL")
+        each.add_argument("--drill", metavar="FAULT", help=_DRILLS)
+
+    up = command("up", "nightly:up", "serve Prefect's UI and API, and retrain jobs every night")
+    up.add_argument("jobs", metavar="JOB", nargs="*", help="a TOML job file")
+    up.add_argument("--port", metavar="N", type=int, help="on loopback (default: 4200)")
+    up.add_argument(
+        "--notify", metavar="BLOCK", help="send events to a block, such as slack-webhook/team"
+    )
+
+    _add_model_actions(command("models", "models:show", "list, compare, promote and roll back"))
+
+    for each in (demo, run, retrain, predict, validate, doctor):
         each.add_argument(
             "--set",
             metavar="KEY=VALUE",
@@ -53,11 +66,38 @@ def build_parser() -> argparse.ArgumentParser:
             default=[],
             help="change one value of the job, such as model.n_clusters=8",
         )
-    for each in (demo, run, predict, doctor):
+    for each in (demo, run, retrain, predict, doctor):
         each.add_argument("-v", "--verbose", action="store_true", help="show the libraries' output")
     for each in (doctor, explain):
         each.add_argument("--json", action="store_true", help="print JSON")
     return parser
+
+
+def _add_model_actions(models: argparse.ArgumentParser) -> None:
+    models.set_defaults(name=None, json=False)
+    actions = models.add_subparsers(metavar="ACTION")
+
+    def action(name: str, handler: str, summary: str) -> argparse.ArgumentParser:
+        added = actions.add_parser(name, help=summary, description=summary)
+        added.set_defaults(handler=f"models:{handler}")
+        return added
+
+    show = action("list", "show", "list the versions of one model, or of all")
+    show.add_argument("name", metavar="NAME", nargs="?", help="a job's name")
+    show.add_argument("--json", action="store_true", help="print JSON")
+    compare = action("compare", "compare", "show two versions' scores, and how their jobs differ")
+    promote = action("promote", "promote", "make a version the champion, whatever the gate said")
+    rollback = action("rollback", "roll_back", "restore the champion that this one replaced")
+    for each in (compare, promote, rollback):
+        each.add_argument("name", metavar="NAME", help="a job's name")
+    compare.add_argument("first", metavar="A", nargs="?", help="a version (default: the champion)")
+    compare.add_argument("second", metavar="B", nargs="?", help="a version (default: the newest)")
+    promote.add_argument("number", metavar="VERSION", help="a version's number")
+    prune = action("prune", "prune", "delete old runs and checkpoints, but never a champion's")
+    prune.add_argument("--days", type=float, default=14, help="keep runs this recent (default: 14)")
+    prune.add_argument("--versions", metavar="N", type=int, help="also keep only N of each model")
+    prune.add_argument("--runs", metavar="DIR", help="where they are (default: RELIGHT_HOME/runs)")
+    prune.add_argument("--dry-run", action="store_true", help="only say what would go")
 
 
 class _Version(argparse.Action):

@@ -1,16 +1,87 @@
 """The `[schedule]` and `[promotion]` tables of a job, which nightly retraining reads."""
 
-from pydantic import Field
+from datetime import UTC, datetime, tzinfo
+from typing import Annotated, Literal
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from relight.core.table import Table
+from cronsim import CronSim, CronSimError
+from pydantic import Field, field_validator
+
+from relight.core.table import Table, choice
+
+Metric = Literal[
+    "accuracy",
+    "log_loss",
+    "r2",
+    "rmse",
+    "inertia",
+    "adjusted_rand",
+    "reconstruction_error",
+    "mean_distance",
+]
 
 
 class ScheduleSpec(Table):
     """When the job's nightly deployment runs."""
 
-    cron: str = Field("0 2 * * *", description="A cron expression.")
-    timezone: str = Field("UTC", description="An IANA time zone, such as Europe/Paris.")
+    cron: str = Field("0 2 * * *", description="Minute, hour, day, month and weekday.")
+    timezone: str = Field(
+        "UTC", description="For the schedule and for {date} in paths, such as Europe/Paris."
+    )
+
+    @property
+    def zone(self) -> tzinfo:
+        return _zone(self.timezone)
+
+    @field_validator("cron")
+    @classmethod
+    def _five_fields(cls, cron: str) -> str:
+        try:
+            if len(cron.split()) != 5:
+                raise CronSimError("it needs five fields")
+            CronSim(cron, datetime.now(UTC))
+        except CronSimError as error:
+            raise ValueError(
+                f'{cron!r} is not a cron expression, such as "0 2 * * *": {str(error).lower()}'
+            ) from None
+        return cron
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_zone(cls, name: str) -> str:
+        try:
+            _zone(name)
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            raise ValueError(f"{name!r} is not a time zone, such as Europe/Paris") from None
+        return name
 
 
 class PromotionSpec(Table):
     """When a challenger replaces the champion."""
+
+    metric: Annotated[Metric | None, choice] = Field(
+        None, description="The score that decides. Default: by the kind of model."
+    )
+    tolerance: float | None = Field(
+        None,
+        gt=-1,
+        description="How much worse a challenger may be, as a share of the champion's score. "
+        "Negative demands a gain. Default: by the kind of model.",
+    )
+    minimum: dict[str, float] = Field(
+        {}, description='Scores that any champion must reach, such as {"accuracy": 0.9}.'
+    )
+    maximum: dict[str, float] = Field({}, description="Scores that no champion may exceed.")
+    drift_threshold: float = Field(
+        0.25, gt=0, description="The population stability index at which a column has drifted."
+    )
+    on_drift: Annotated[Literal["warn", "hold", "fail"], choice] = Field(
+        "warn", description="hold trains but does not promote; fail stops before training."
+    )
+    on_schema_change: Annotated[Literal["hold", "fail"], choice] = Field(
+        "fail", description="The same, when the champion cannot read the new data."
+    )
+
+
+def _zone(name: str) -> tzinfo:
+    return UTC if name == "UTC" else ZoneInfo(name)

@@ -15,8 +15,9 @@ from relight.store.folder import Folder
 from relight.store.locks import hold_folder
 
 RUN, RESULT, EVENTS = "run.json", "result.json", "events.jsonl"
+PROMOTION = "promotion.json"
 ANSWERS = ("model", "predictions")
-REPORTS = (RESULT, "report.html", "versions.json", "attempts")
+REPORTS = (RESULT, PROMOTION, "report.html", "versions.json", "attempts")
 CONTENTS = (*ANSWERS, "checkpoints", "sample.npy", EVENTS, *REPORTS)
 UPLOAD_SECONDS = 2.0
 

@@ -1,0 +1,82 @@
+"""The deployments that `relight up` serves."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from uuid import UUID
+
+from prefect import Flow
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.deployments.runner import EntrypointType, RunnerDeployment
+from prefect.exceptions import ObjectNotFound
+from prefect.schedules import Cron
+from prefect.utilities.callables import parameter_schema
+
+from relight.core.job import Job
+from relight.core.job_secrets import secrets_of, without_secrets
+from relight.core.nightly_spec import ScheduleSpec
+from relight.flows.doctor import doctor
+from relight.flows.outcome import TAG
+from relight.flows.predict import predict
+from relight.flows.retrain import retrain
+from relight.flows.train import train
+from relight.report.markdown import escape_markdown
+from relight.store.registry import registered_name
+from relight.store.run_folder import fingerprint
+
+
+def deployments(jobs: Mapping[Path, Job]) -> list[RunnerDeployment]:
+    return [
+        _deployment(train, "on-demand"),
+        _deployment(predict, "on-demand"),
+        _deployment(doctor, "on-demand"),
+        # Its defaults are only an example, so its schedule waits to be switched on.
+        _deployment(retrain, "nightly", ScheduleSpec(), active=False),
+        *(_nightly(path, job) for path, job in jobs.items()),
+    ]
+
+
+def register(client: SyncPrefectClient, deployment: RunnerDeployment) -> UUID:
+    """An unchanged one is left alone, with its scheduled runs and any edits made in the UI."""
+    with suppress(ObjectNotFound):
+        existing = client.read_deployment_by_name(deployment.full_name)
+        if existing.version == deployment.version:
+            return existing.id
+    return UUID(str(deployment.apply()))
+
+
+def _nightly(path: Path, job: Job) -> RunnerDeployment:
+    return _deployment(
+        retrain,
+        f"nightly-{registered_name(job.name)}",
+        job.schedule,
+        description=f"Retrains {escape_markdown(job.name)}, and predicts with its champion.",
+        parameters=without_secrets(job.model_dump(mode="json"))
+        | ({"secrets_from": str(path)} if secrets_of(job) else {}),
+    )
+
+
+def _deployment(
+    flow: Flow[..., Any],
+    name: str,
+    when: ScheduleSpec | None = None,
+    *,
+    active: bool = True,
+    description: str | None = None,
+    parameters: dict[str, Any] | None = None,
+) -> RunnerDeployment:
+    description = description or (flow.description or "").partition("\n")[0]
+    form = parameter_schema(flow).model_dump()
+    return RunnerDeployment.from_flow(
+        flow,
+        name,
+        schedule=when and Cron(when.cron, timezone=when.timezone, active=active, slug="nightly"),
+        parameters=parameters,
+        description=description,
+        tags=[TAG],
+        version=fingerprint(when, description, parameters, form)[:12],
+        # Relight's own parser accepts more than the JSON Schema, and explains what it refuses.
+        enforce_parameter_schema=False,
+        entrypoint_type=EntrypointType.MODULE_PATH,
+    )

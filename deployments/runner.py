@@ -1,0 +1,28 @@
+"""Runs what is due of some deployments: `python -m relight.deployments.runner ID...`."""
+
+import asyncio
+import sys
+from typing import Any
+from uuid import UUID
+
+from prefect.deployments.runner import RunnerDeployment
+from prefect.runner import Runner
+
+
+class _Registered(RunnerDeployment):
+    """Prefect's runner would register it again, and so replace its scheduled runs."""
+
+    async def aapply(self, *_: Any, **__: Any) -> UUID:
+        return UUID(self.name)
+
+
+async def main(ids: list[str]) -> None:
+    # Schedules stay on, so that a night missed while nothing served it is run late.
+    runner = Runner(name="relight", pause_on_shutdown=False)
+    for each in ids:
+        await runner.aadd_deployment(_Registered(name=each))
+    await runner.start()
+
+
+if __name__ == "__main__":
+    asyncio.run(main(sys.argv[1:]))

@@ -1,0 +1,62 @@
+"""What every flow does around its work, so that a run which never starts is reported too."""
+
+from contextlib import ExitStack
+from datetime import date
+from types import TracebackType
+from typing import Self
+
+from prefect import get_run_logger, tags
+from prefect.runtime import flow_run
+
+from relight.cluster.link import Message
+from relight.core.dated_paths import day_of
+from relight.core.errors import InputError
+from relight.core.job import Job
+from relight.core.redact import redact
+from relight.core.result import Result
+from relight.flows.journal import listener
+from relight.flows.ui import announce_failure, publish
+
+TAG = "relight"
+"""On the runs of Relight's deployments. Its automations watch no others."""
+
+
+class Outcome:
+    def __init__(self, name: object) -> None:
+        self.name = str(name)
+        self._reported = False
+        self._stack = ExitStack()
+        self._listener = listener.get()
+
+    def __enter__(self) -> Self:
+        if TAG in flow_run.get_tags():
+            self._stack.enter_context(tags(TAG))  # Attempts inherit it.
+        self._stack.callback(listener.reset, listener.set(self._hear))
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
+        self._stack.close()
+        if self._reported or not isinstance(error, Exception):
+            return
+        result = Result(name=self.name, status="failed", path="", flow_run_id=flow_run.get_id())
+        result.cause = "input" if isinstance(error, InputError) else "unknown"
+        result.verdict = redact(str(error))
+        publish(result.model_dump(mode="json"))
+        announce_failure(result)
+        if isinstance(error, InputError) and str(error) != result.verdict:
+            raise InputError(result.verdict) from None
+
+    def _hear(self, message: Message) -> None:
+        self._reported |= message["event"] == "finished"
+        self._listener(message)
+
+
+def scheduled_day(job: Job) -> date:
+    """A run that starts late, or is retried, keeps it."""
+    return day_of(job, flow_run.get_scheduled_start_time())
+
+
+def tell(event: str, text: str) -> None:
+    """For what happens before a run has a folder."""
+    get_run_logger().info("%s", text)
+    listener.get()({"event": event, "text": text})

@@ -1,0 +1,139 @@
+"""The gate: whether a challenger replaces the champion. Pure, and its answer carries a reason."""
+
+import math
+from dataclasses import dataclass
+
+from pydantic import BaseModel
+
+from relight.core.drift import Drift
+from relight.core.errors import InputError
+from relight.core.model_spec import ModelSpec
+from relight.core.nightly_spec import PromotionSpec
+from relight.core.result import Metrics
+
+ROUNDING = 1e-6
+HIGHER_IS_BETTER = {"accuracy", "r2", "adjusted_rand"}
+NEED_LABELS = {*HIGHER_IS_BETTER, "log_loss", "rmse"}
+"""The others are distances, which compare only between models of one shape."""
+
+
+@dataclass(frozen=True)
+class _Gate:
+    metrics: tuple[str, ...]
+    """The first that both models have decides."""
+    tolerance: float
+    shape: tuple[str, ...] = ()
+    """Parameters that move its distances whether or not the model is any better."""
+
+
+_GATES = {
+    "xgboost": _Gate(("log_loss", "rmse", "accuracy", "r2"), 0.0),
+    "kmeans": _Gate(("adjusted_rand", "inertia"), 0.01, ("n_clusters",)),
+    "pca": _Gate(("reconstruction_error",), 0.01, ("n_components",)),
+    "knn": _Gate(("mean_distance",), 0.05, ("n_neighbors", "metric", "standardize")),
+}
+
+
+class Comparison(BaseModel):
+    """What a night found out."""
+
+    challenger: Metrics
+    champion: Metrics | None = None
+    """None if there is no champion, or it could not be scored."""
+    rows: int | None = None
+    """How many rows both were scored on."""
+    obstacle: str | None = None
+    """Why scores cannot decide."""
+    reshaped: list[str] = []
+    """Changes that make the two models' distances incomparable."""
+    drift: list[Drift] = []
+
+
+class Promotion(Comparison):
+    """The decision, as stored in `promotion.json`."""
+
+    promoted: bool
+    reason: str
+    version: int | None = None
+    champion_version: int | None = None
+    """The champion that it was measured against."""
+
+    @property
+    def summary(self) -> str:
+        return f"{'Promoted' if self.promoted else 'Not promoted'}. {self.reason}"
+
+
+def check_gate(spec: PromotionSpec, kind: str) -> None:
+    known = _GATES[kind].metrics
+    named = {"metric": [spec.metric] if spec.metric else []}
+    for key, names in (named | {"minimum": [*spec.minimum], "maximum": [*spec.maximum]}).items():
+        if unknown := [name for name in names if name not in known]:
+            raise InputError(
+                f"promotion.{key}: {kind} has no score {unknown[0]!r}. Use {' or '.join(known)}."
+            )
+
+
+def reshaped(champion: ModelSpec, challenger: ModelSpec) -> list[str]:
+    return [
+        f"model.{key}"
+        for key in _GATES[challenger.kind].shape
+        if getattr(champion, key, None) != getattr(challenger, key)
+    ]
+
+
+def judge(found: Comparison, spec: PromotionSpec, kind: str) -> Promotion:
+    promoted, reason = _decide(found, spec, _GATES[kind])
+    return Promotion(**dict(found), promoted=promoted, reason=reason)
+
+
+def _decide(found: Comparison, spec: PromotionSpec, gate: _Gate) -> tuple[bool, str]:
+    if found.obstacle:
+        return False, found.obstacle
+    ours, theirs = _scores(found.challenger), _scores(found.champion or {})
+    if breach := _breach(ours, spec):
+        return False, breach
+    if found.champion is None:
+        return True, "There was no champion yet."
+    if spec.on_drift == "hold" and any(each.drifted for each in found.drift):
+        return False, 'The data has drifted, and promotion.on_drift is "hold".'
+    wanted = (spec.metric,) if spec.metric else gate.metrics
+    shared = [name for name in wanted if name in ours and name in theirs]
+    if not shared:
+        return False, f"The two models have no {' or '.join(wanted)} to compare."
+    name = shared[0]
+    if found.reshaped and name not in NEED_LABELS:
+        changes = " and ".join(found.reshaped)
+        return False, f"With {changes} changed, {name} cannot tell which model is better."
+    tolerance = gate.tolerance if spec.tolerance is None else spec.tolerance
+    loss = (ours[name] - theirs[name]) * (-1 if name in HIGHER_IS_BETTER else 1)
+    passed = loss <= (tolerance + ROUNDING) * abs(theirs[name]) + ROUNDING**2
+    seen = f"Its {name} is {ours[name]:.5g} against the champion's {theirs[name]:.5g}"
+    if found.rows:
+        seen += f", on {found.rows:,} rows that neither trained on"
+    if tolerance < 0:
+        standing = f"{'at least' if passed else 'short of'} the {-tolerance:.1%} gain required"
+    elif passed and loss <= ROUNDING * abs(theirs[name]):
+        standing = "better" if loss < -ROUNDING * abs(theirs[name]) else "as good"
+    elif tolerance:
+        standing = f"worse, {'but within' if passed else 'and beyond'} the {tolerance:.1%} allowed"
+    else:
+        standing = "worse"
+    return passed, f"{seen}: {standing}."
+
+
+def _scores(metrics: Metrics) -> dict[str, float]:
+    return {
+        name: value
+        for name, value in metrics.items()
+        if not isinstance(value, list) and math.isfinite(value)
+    }
+
+
+def _breach(scores: dict[str, float], spec: PromotionSpec) -> str | None:
+    for key, sign, limits in (("minimum", 1, spec.minimum), ("maximum", -1, spec.maximum)):
+        for name, limit in limits.items():
+            if name not in scores:
+                return f"It has no {name} to hold against promotion.{key}."
+            if sign * scores[name] < sign * limit:
+                return f"Its {name} is {scores[name]:.5g}, and promotion.{key} is {limit:.5g}."
+    return None
