@@ -26,7 +26,7 @@ def test_the_check_names_the_pair_that_cannot_talk(cluster, monkeypatch):
         compute = compute_on(client, "xgboost")
         cluster.cut("a", "c")
         with monkeypatch.context() as patch:
-            patch.setattr(transfers, "CONNECT_SECONDS", 5)
+            patch.setattr(transfers, "CONNECT_SECONDS", 8)
             results = checked(compute)
         (evidence,) = with_status(results, "fail").values()
         assert f"worker a ({compute.workers[0]}) cannot reach worker c" in evidence

@@ -92,11 +92,12 @@ def _try(survey: Survey, pairs: list[Pair]) -> dict[Pair, float | str]:
     targets: dict[str, list[str]] = {address: [] for address in survey.workers}
     for source, target in pairs:
         targets[source].append(target)
-    seconds = (CONNECT_SECONDS + 2 * TRANSFER_SECONDS) * patience
+    to_connect, to_transfer = CONNECT_SECONDS * patience, TRANSFER_SECONDS * patience
+    seconds = to_connect + 2 * to_transfer
     replies: Replies[dict[str, float | str]] = ask(
         survey.context.compute.client,
         _echo_off,
-        {source: (peers, size, patience) for source, peers in targets.items()},
+        {source: (peers, size, to_connect, to_transfer) for source, peers in targets.items()},
         seconds,
     )
     return {
@@ -108,16 +109,16 @@ def _try(survey: Survey, pairs: list[Pair]) -> dict[Pair, float | str]:
 
 
 async def _echo_off(
-    worker: Any, peers: list[str], size: int, patience: float
+    worker: Any, peers: list[str], size: int, to_connect: float, to_transfer: float
 ) -> dict[str, float | str]:
     payload = os.urandom(size)
 
     async def echo(peer: str) -> float | str:
         try:
-            comm = await connect(peer, CONNECT_SECONDS * patience, **worker.connection_args)
+            comm = await connect(peer, to_connect, **worker.connection_args)
             try:
                 started = time.perf_counter()
-                async with asyncio.timeout(TRANSFER_SECONDS * patience):
+                async with asyncio.timeout(to_transfer):
                     returned = await send_recv(comm, op="echo", data=payload)
                 seconds = time.perf_counter() - started
             finally:
