@@ -82,7 +82,7 @@ def ask(
 
 
 def describe(error: BaseException) -> str:
-    cause = f" ({describe(error.__cause__)})" if str(error.__cause__ or "") else ""
+    cause = f" ({describe(error.__cause__)})" if error.__cause__ and str(error.__cause__) else ""
     return f"{type(error).__name__}: {error}{cause}"
 
 
