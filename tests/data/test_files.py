@@ -208,3 +208,13 @@ def test_s3(suffix, s3, read, tmp_path):
         reading.dataset.block(0, 2).read()
     with pytest.raises(InputError, match="found no file"):
         read(f"s3://bucket/{suffix}/*", "kmeans", storage_options=s3)
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("oddity", ["", ",", "  ", "x,y", "7,", '"",7', "7,NA", "7, 8", "7,8,"])
+def test_skimming_misses_nothing(oddity, line_end, read, write, request):
+    path = write(NUMBERS.replace("\n200,", f"\n{oddity}\n200,").replace("\n", line_end))
+    whole = read(path, "kmeans", missing="fill", fill_value=-1)
+    request.getfixturevalue("as_if_large")
+    skimmed = read(path, "kmeans", missing="fill", fill_value=-1)
+    assert (skimmed.result, skimmed.notices) == (whole.result, whole.notices)

@@ -25,7 +25,7 @@ SMALL_BYTES = 32 * 2**20
 SMALL_DECODED_BYTES = 128 * 2**20
 SMALL_FILES = 256
 COUNTED_FILES = 16
-SAMPLE_ROWS = 10_000
+SAMPLE_ROWS = 4000
 SAMPLE_BYTES = 8 * 2**20
 MOSTLY = 0.75
 
@@ -64,6 +64,7 @@ class FileSource(Source):
             self.rows, self.rows_exact = known.rows, True
         else:
             known = self._sample()
+        self._rows_seen = known.rows
         self.schema, self.row_bytes = known.schema, known.row_bytes
         self.notices, self.columns = known.notices, known.columns
 
@@ -78,16 +79,14 @@ class FileSource(Source):
         """The number of rows, or any number from `enough` on. It reads no further than that."""
         if self.rows_exact:
             return self.rows
-        ask, count = replace(self._interpreter.ask, columns=(), id=None), 0
+        if self._rows_seen >= enough:
+            return self._rows_seen
+        count = 0
         for file in self._files:
             layout = inspect(file, self._spec)
             with file.reading():
-                count += (
-                    layout.rows
-                    if layout.rows_exact or not layout.parts
-                    else layout.parts[0].count_up_to(enough - count, ask)
-                )
-            if count >= enough:
+                counted = layout.parts[0].count_up_to(enough - count) if layout.parts else None
+            if (count := count + (layout.rows if counted is None else counted)) >= enough:
                 break
         return count
 
@@ -115,6 +114,8 @@ class FileSource(Source):
             raise InputError(str(findings.error))
         if not findings.profiles:
             return self._scan(in_this_process, thorough=False)
+        if isinstance(self._interpreter, NewSchema):
+            self._interpreter.learn_from(findings)
         findings.notices = self._first.notices
         return self._assemble(findings, whole=False)
 

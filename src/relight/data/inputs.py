@@ -25,7 +25,7 @@ HASHED_PER_STEP = 2**16
 def codes_of(column: pa.Array, labels: pa.Array) -> NDArray[np.float64]:
     """Each row's position in `labels`; NaN if it is not there."""
     found, index = values.distinct(column)
-    return np.asarray(values.to_floats(pc.index_in(found, labels))[index], np.float64)
+    return np.asarray(values.to_floats(pc.index_in(found, labels)).take(index), np.float64)
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,9 @@ from relight.data.files import DataFile
 from relight.data.names import Names
 from relight.data.pieces import PART_BYTES, STEP_BYTES, Ask, Findings, Layout, Part, Piece, Raw
 
+GLANCE_ROWS = 1024
+"""A read that ends within this many rows of a piece decodes no more than that."""
+
 
 @lru_cache(maxsize=4)
 def _footer(file: DataFile) -> tuple[Any, pa.Schema]:
@@ -61,14 +64,15 @@ class RowGroups(Piece):
         names, in_file = _names(self.file), _footer(self.file)[1].names
         spelled = {name: in_file[names.position(name)] for name in columns}
         stored = tuple(dict.fromkeys(spelled.values()))
-        key = (self.file, self.groups, self.step, stored)
+        step = min(self.step, GLANCE_ROWS) if stop <= GLANCE_ROWS else self.step
+        key = (self.file, self.groups, step, stored)
         batches = read_range(
-            key, lambda: self._batches(stored), start, stop, last=stop == self.rows
+            key, lambda: self._batches(stored, step), start, stop, last=stop == self.rows
         )
         for batch in batches:
             yield {name: batch.column(spelling) for name, spelling in spelled.items()}
 
-    def _batches(self, columns: tuple[str, ...]) -> Chunks:
+    def _batches(self, columns: tuple[str, ...], step: int) -> Chunks:
         with pa.OSFile(self.file.url) if self.file.is_local else self.file.open() as stream:
             metadata, schema = _footer(self.file)
             coded = _repetitive_text(metadata.row_group(self.groups[0]), schema)
@@ -80,7 +84,7 @@ class RowGroups(Piece):
                 pre_buffer=False,
             )
             for group in self.groups:
-                yield from reader.iter_batches(self.step, [group], list(columns), use_threads=False)
+                yield from reader.iter_batches(step, [group], list(columns), use_threads=False)
 
 
 @dataclass

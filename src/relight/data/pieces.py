@@ -117,9 +117,9 @@ class Part(ABC):
     def sample(self, ask: Ask, rows: int) -> Findings:
         """Scans little more than the first rows."""
 
-    def count_up_to(self, enough: int, ask: Ask) -> int:
+    def count_up_to(self, enough: int) -> int | None:
         """For formats that do not state it: the rows from here to the file's end, or `enough`."""
-        return sum(piece.rows for piece in self.sample(ask, enough).pieces)
+        return None
 
     def starting_at(self, offset: int) -> "Part":
         """For formats that have to guess where a part's first row begins."""

@@ -1,6 +1,6 @@
 """From the profiles of its columns to the schema of a data set."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from relight.core.data_spec import FilesData
 from relight.core.errors import InputError
@@ -52,6 +52,16 @@ class NewSchema:
             id=roles.id,
             thorough=not self.boosting and spec.missing == "fill" and spec.fill_value is None,
         )
+
+    def learn_from(self, sample: Findings) -> None:
+        """Fractions in the target settle regression, so the scan need not collect its values."""
+        target = self.roles.target
+        may_regress = isinstance(self.model, XGBoostSpec) and self.model.task != "classification"
+        if target and may_regress and not self._is_text(target, sample.profiles[target]):
+            fractions = "fraction" in sample.profiles[target].traits
+            self.ask = (
+                replace(self.ask, labelled=self.ask.labelled - {target}) if fractions else self.ask
+            )
 
     def unlabelled(self, findings: Findings) -> set[str]:
         """Text columns whose labels are incomplete, since some pieces held only numbers."""

@@ -1,5 +1,6 @@
 """Reading dates and time stamps, and turning them into features."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -37,7 +38,7 @@ def is_time(kind: pa.DataType) -> bool:
 
 
 def look_like_dates(text: pa.Array) -> bool:
-    return bool(pc.any(pc.match_substring_regex(text.drop_null()[:32], STAMP)).as_py())
+    return any(re.match(STAMP, value) for value in text.drop_null()[:32].to_pylist())
 
 
 def as_seconds(column: pa.Array, order: DateOrder, notation: Notation) -> Seconds:

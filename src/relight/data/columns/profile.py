@@ -131,7 +131,7 @@ def _of_words(column: pa.Array, name: str, notation: Notation, locate: Locate) -
     profile = Profile(len(column), int(counts[is_word].sum()), bad=len(column), traits={"text"})
     profile.labels, profile.labelled_rows = _tally(labels, counts), len(column)
     if profile.present:
-        row = int(is_word[index].argmax())
+        row = int(0 if is_word[index[0]] else is_word[index].argmax())
         example = Example(str(labels[int(index[row])])[:60], locate(row))
         profile.examples = {"number": example, "date": example}
     return profile
@@ -202,11 +202,11 @@ def _count_labels(column: pa.Array) -> Counter[str] | None:
 def _tally(labels: pa.Array, counts: Any) -> Counter[str] | None:
     if np.count_nonzero(counts[:-1]) > MAX_CATEGORIES:
         return None
-    found: Counter[str] = Counter()
+    found: dict[str, int] = {}
     for label, count in zip(labels.to_pylist(), counts.tolist(), strict=True):
         if label and count:
-            found[label] += count
-    return found
+            found[label] = found.get(label, 0) + count
+    return Counter(found)
 
 
 def _of_lists(column: pa.Array, locate: Locate) -> Profile:

@@ -46,6 +46,7 @@ def settle_target(
     few = profile.levels is not None and len(profile.levels) <= min(
         FEW_CLASSES, max(2, profile.numbers // 2)
     )
+    few = few and profile.labelled_rows == profile.rows
     categorical = declared or "categorical" in profile.traits
     classify = text or categorical or (few and "fraction" not in profile.traits)
     known = profile.rows - int(profile.bad)

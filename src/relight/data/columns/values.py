@@ -91,12 +91,12 @@ def as_text(column: pa.Array) -> pa.Array:
     return pc.utf8_trim_whitespace(column.cast(pa.string()))
 
 
-def distinct(column: pa.Array) -> tuple[pa.Array, NDArray[np.int32]]:
+def distinct(column: pa.Array) -> tuple[pa.Array, NDArray[np.int64]]:
     """A column's values as text, and each row's index into them. Null is the last of them."""
     if not pa.types.is_dictionary(column.type):
         column = plain(column).dictionary_encode()
     labels = pa.concat_arrays([_as_labels(as_text(column.dictionary)), pa.nulls(1, pa.string())])
-    return labels, column.indices.cast(pa.int32()).fill_null(len(labels) - 1).to_numpy()
+    return labels, column.indices.cast(pa.int64()).fill_null(len(labels) - 1).to_numpy()
 
 
 def _as_labels(text: pa.Array) -> pa.Array:

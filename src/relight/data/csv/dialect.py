@@ -4,7 +4,7 @@ import csv
 import re
 from collections import Counter
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from itertools import islice, takewhile
 
 from relight.core.data_spec import FilesData
@@ -15,7 +15,7 @@ from relight.data.limits import MAX_COLUMNS, MAX_LINE_BYTES, check_limit
 from relight.data.names import loose, made_up
 
 DELIMITERS = "\t;|,"
-SAMPLE_ROWS = 300
+SAMPLE_ROWS = 150
 NUMBER_OR_DATE = re.compile(
     r"(?i)[-+(\u2212$\u20ac\u00a3 ]*[.,]?\d[-+\d.,:/'\sezt%)$\u20ac]*|true|false"
 )
@@ -127,7 +127,7 @@ def _guess_delimiter(lines: list[str], first: int) -> str:
 
     @cache
     def score(delimiter: str) -> tuple[float, float]:
-        rows = _parse(lines[: first + SAMPLE_ROWS // 3], first, delimiter, True)
+        rows = _parse(lines, first, delimiter, True)
         if not rows or (width := _usual_width(rows)) == 1:
             return 0, 0
         regular = [row for row in rows if row.length <= width <= len(row.cells)]
@@ -184,13 +184,14 @@ def _header_follows(rows: list[_Row], width: int) -> bool:
     return False
 
 
+@lru_cache(maxsize=2**12)
 def _is_word(cell: str) -> bool:
     return cell not in MISSING and not NUMBER_OR_DATE.fullmatch(cell) and not _is_float(cell)
 
 
 def _columns(top: _Row, body: list[_Row]) -> list[tuple[str, list[str]]]:
     """Some of a row's cells, each with the values below it."""
-    below = [row.cells for row in body[:50] if len(row.cells) >= top.length]
+    below = [row.cells for row in body[:30] if len(row.cells) >= top.length]
     return [
         (cell, [cells[i] for cells in below if cells[i] not in MISSING])
         for i, cell in enumerate(top.cells[: min(top.length, 200)])

@@ -31,7 +31,7 @@ from relight.data.pieces import (
     with_constants,
 )
 
-PIECE_BYTES = 2 * 2**20
+PIECE_BYTES = 4 * 2**20
 PIECE_ROWS = 2000  # Wide files take longer pieces, since each column costs a few calls.
 PART_BYTES = 64 * 2**20
 SAMPLE_BYTES = 2**16
@@ -60,11 +60,11 @@ class CsvPart(Part):
         return replace(self, begin=offset, begin_is_guess=False)
 
     def sample(self, ask: Ask, rows: int) -> Findings:
-        until = self.begin + int(min(rows * self.row_bytes, 2 * PIECE_BYTES)) + 1
+        until = self.begin + int(min(rows * self.row_bytes, PIECE_BYTES)) + 1
         head = replace(self, until=min(until, self.until or until))
         return head.scan(ask)
 
-    def count_up_to(self, enough: int, ask: Ask) -> int:
+    def count_up_to(self, enough: int) -> int:
         count, end = 0, self.begin
         with closing(self.table.text.chunks(end)) as stream:
             chunks = _without_footer(stream, self.skip_footer or 0)
@@ -80,7 +80,7 @@ class CsvPart(Part):
         with closing(self.table.text.chunks(self.begin - self.begin_is_guess)) as stream:
             begin, chunks = self._aligned(_without_footer(stream, self.skip_footer or 0))
             end = begin
-            size = max(PIECE_BYTES, min(int(PIECE_ROWS * self.row_bytes), 8 * PIECE_BYTES))
+            size = max(PIECE_BYTES, min(int(PIECE_ROWS * self.row_bytes), 4 * PIECE_BYTES))
             try:
                 for data in self.table.cut(chunks, begin, self.until, size):
                     last = self._scan_piece(data, end, ask, findings) or last

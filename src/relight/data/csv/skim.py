@@ -23,21 +23,26 @@ def skim(
     dialect = table.dialect
     if not numbers or dialect.padded or dialect.width != len(dialect.names):
         return None
-    others = [i for i in range(dialect.width) if i not in numbers]
-    try:
-        parsed = table.parse_regular(data, begin, others or [0])
-    except pa.ArrowInvalid:
-        return None
-    columns = dict(zip(others, parsed, strict=False))
-    if pc.any(pc.equal(parsed[0], dialect.names[min(others, default=0)])).as_py():
-        return None  # Perhaps the header again.
     text, separator = np.frombuffer(data, np.uint8), ord(dialect.delimiter)
-    cells = (np.frombuffer(column.buffers()[2] or b"", np.uint8) for column in columns.values())
+    if others := [i for i in range(dialect.width) if i not in numbers]:
+        try:
+            columns = table.parse_regular(data, begin, others)
+        except pa.ArrowInvalid:
+            return None
+        rows = len(columns[0])
+        if pc.any(pc.equal(columns[0], dialect.names[others[0]])).as_py():  # The header again?
+            return None
+    else:
+        columns, rows = [], int(np.count_nonzero(text == ord("\n")))
+        separators = np.count_nonzero(text == separator)
+        if not 0 < separators == rows * (dialect.width - 1) or b'"' in data:
+            return None
+    cells = (np.frombuffer(column.buffers()[2] or b"", np.uint8) for column in columns)
     if _foreign(text, separator) != sum(_foreign(column, separator) for column in cells):
         return None
-    if _empty_cells(text, separator) != sum(column.null_count for column in columns.values()):
+    if _empty_cells(text, separator) != sum(column.null_count for column in columns):
         return None
-    return len(parsed[0]), columns
+    return rows, dict(zip(others, columns, strict=True))
 
 
 def _foreign(text: Any, separator: int) -> int:
