@@ -41,3 +41,12 @@ def make_rows():
 def kind(request):
     """Each way in which data can trouble short floats."""
     return request.param
+
+
+@pytest.fixture
+def without_hopper(monkeypatch):
+    """Takes the paths of an Ampere card, whichever card this is."""
+    from relight.kernels import cuda
+
+    capability = min(cuda.capability(), 80)
+    monkeypatch.setattr(cuda, "capability", lambda: capability)

@@ -90,3 +90,16 @@ def test_threads_do_not_change_the_bits(make_rows):
         with threadpool_limits(threads):
             results.append(KMeansRows(x, "cpu").lloyd(some_centers(x, 200)))
     np.testing.assert_equal(*results)
+
+
+@pytest.mark.gpu
+def test_many_centers_on_older_cards(make_rows, without_hopper):
+    x = make_rows("shifted", 1500, 128)
+    check(x, some_centers(x, 600), "gpu")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("k", [40, 300])
+def test_more_rows_than_the_card_has_threads(make_rows, k):
+    x = make_rows("blobs", 80_001, 64)
+    check(x, some_centers(x, k) + 2, "gpu")

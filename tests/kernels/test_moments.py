@@ -59,3 +59,11 @@ def test_top_eigenpairs(make_rows, device, d, k):
     np.testing.assert_allclose(values, np.linalg.eigvalsh(matrix)[::-1][:k], rtol=1e-9)
     np.testing.assert_allclose(vectors @ matrix, values[:, None] * vectors, atol=1e-9 * values[0])
     np.testing.assert_allclose(vectors @ vectors.T, np.eye(k), atol=1e-9)
+
+
+@pytest.mark.gpu
+def test_more_rows_than_an_int32_can_sum():
+    x = np.zeros((140_001, 512), np.float32)
+    x[::7] = 1
+    result = moments(x, "gpu").to_host()
+    np.testing.assert_allclose(result.scatter, len(x) * x[:, 0].var(dtype=np.float64), rtol=1e-12)

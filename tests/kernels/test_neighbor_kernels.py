@@ -116,3 +116,12 @@ def test_holds_one_shard_at_a_time(make_rows):
 
     indices, _ = search(make_rows("blobs", 100, 4), map(read, [0, 100, 200]), 3, "euclidean", "cpu")
     assert indices[7].tolist() == [7, 107, 207]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("metric", METRICS)
+def test_older_cards_give_the_same_bits(make_rows, kind, metric, request):
+    x = make_rows(kind, 5000, 20)
+    expected = find(x[::99], x, 5, metric, "gpu")
+    request.getfixturevalue("without_hopper")
+    np.testing.assert_equal(find(x[::99], x, 5, metric, "gpu"), expected)

@@ -11,6 +11,8 @@ import numpy as np
 
 from relight.kernels.arrays import Array
 
+Launch = Callable[..., None]
+
 _SCALARS = {int: np.int64, float: np.float64, type(None): np.intp}
 
 
@@ -41,7 +43,7 @@ def download(x: Array) -> Array:
     return x.get(out=np.frombuffer(pinned, x.dtype, x.size).reshape(x.shape))
 
 
-def kernel(file: str, name: str, **constants: int | str) -> Callable[..., None]:
+def kernel(file: str, name: str, **constants: int | str) -> Launch:
     """A kernel of `file`, compiled with `constants` as macros. HOPPER=1 allows wgmma.
 
     Call it with (blocks, threads, *arguments, shared=bytes). Python's int, float and None arrive
@@ -51,7 +53,7 @@ def kernel(file: str, name: str, **constants: int | str) -> Callable[..., None]:
     function = _function(file, name, macros, cupy.cuda.Device().id)
 
     def launch(blocks: int, threads: int, *arguments: Any, shared: int = 0) -> None:
-        if shared > 2**15 and shared > function.max_dynamic_shared_size_bytes:
+        if shared > 48 * 2**10 and shared > function.max_dynamic_shared_size_bytes:
             function.max_dynamic_shared_size_bytes = shared
         values = tuple(_SCALARS[type(a)](a or 0) if type(a) in _SCALARS else a for a in arguments)
         function((blocks,), (threads,), values, shared_mem=shared)

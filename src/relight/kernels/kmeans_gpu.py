@@ -1,5 +1,6 @@
 """Drives the fused KMeans kernels, for dense float32 rows on a GPU."""
 
+from dataclasses import dataclass
 from functools import lru_cache, partial
 
 import cupy
@@ -8,11 +9,11 @@ from numpy.typing import NDArray
 
 from relight.kernels import cuda
 from relight.kernels.arrays import Array, power_of_two_below
-from relight.kernels.cuda import ceil_div
+from relight.kernels.cuda import Launch, ceil_div
 from relight.kernels.kmeans_plain import Sums
 
 _NARROW_CELLS = 64
-_TUNE: dict[str, int] = {}
+_SHARED_BYTES = 96 * 2**10  # every card from Ampere on has this much
 
 
 class FusedRows:
@@ -29,7 +30,7 @@ class FusedRows:
             return None
         if _is_narrow(centers):
             return self._narrow_sums(centers)
-        return self._tensor_sums(centers, extent)
+        return _TensorPass(self._x, centers, self._origin, extent, assign=False).sums()
 
     def assign(self, centers: NDArray[np.float64]) -> tuple[Array, Array] | None:
         extent = self._extent(centers)
@@ -39,7 +40,7 @@ class FusedRows:
         if _is_narrow(centers):
             self._narrow_scan(centers, None, *answer)
         else:
-            _TensorPass(self._x, centers, self._origin, extent, assign=True).assign(*answer)
+            _TensorPass(self._x, centers, self._origin, extent, assign=True).scan(None, *answer)
         return answer
 
     def _extent(self, centers: NDArray[np.float64]) -> NDArray[np.float64] | None:
@@ -49,7 +50,7 @@ class FusedRows:
         # The margin covers the rounding of a centre to float32.
         extent: NDArray[np.float64] = high - low + np.abs(high) * 2.0**-22
         squares_fit = 1e-10 < extent.max() < 1e14
-        indices_fit = len(self._x) < 2**31 and centers.size < 2**26 and len(centers) < 2**16
+        indices_fit = 32 <= len(self._x) < 2**31 and centers.size < 2**26 and len(centers) < 2**16
         card_fits = _is_narrow(centers) or cuda.capability() >= 80
         return extent if squares_fit and indices_fit and card_fits else None
 
@@ -76,49 +77,47 @@ class FusedRows:
             float(totals[-1]),
         )
 
-    def _tensor_sums(
-        self, centers: NDArray[np.float64], extent: NDArray[np.float64]
-    ) -> Sums | None:
-        gains = power_of_two_below(2.0**28 / np.maximum(extent, 1e-25))
-        sums = _TensorPass(self._x, centers, self._origin, extent, assign=False).sums(gains)
-        # A far outlier can stretch the fixed-point grid until it is coarse beside the clusters.
-        return sums if len(self._x) * (gains**-2.0).sum() <= 1e-6 * sums[2] else None
-
 
 def _is_narrow(centers: NDArray[np.float64]) -> bool:
     return centers.size + len(centers) <= _NARROW_CELLS
 
 
+@dataclass(frozen=True)
+class _Layout:
+    """How kmeans_tensor.cu is built and launched for one shape of centres."""
+
+    prepare: Launch
+    scan: Launch
+    finish: Launch
+    tile: int
+    threads: int
+    blocks: int
+    packed_bytes: int
+    shared_bytes: int
+
+
 @lru_cache(maxsize=64)
-def _layout(k: int, d: int, assign: bool, hopper: bool) -> tuple[dict[str, int], int, int]:
-    """The macros of kmeans_tensor.cu, the bytes of packed centres, and those of shared memory."""
+def _layout(k: int, d: int, assign: bool, device: int, capability: int) -> _Layout:
     steps = ceil_div(d, 16) if d <= 128 else 4
-    few = k * d <= 2**13
-    tile, warps, blocks = (32, 8, 2) if few else (64, 4, 3)
-    tile, warps, blocks = (
-        _TUNE.get("TILE", tile),
-        _TUNE.get("WARPS", warps),
-        _TUNE.get("BLOCKS", blocks),
+
+    def packed_bytes(centers: int) -> int:
+        return centers * ceil_div(d, 16 * steps) * (32 * steps + 8)
+
+    tile, warps, blocks = 32, 16, 1
+    shared_bytes = packed_bytes(tile * ceil_div(k, tile)) + 4 * k * (2 * d + 1)
+    resident = shared_bytes <= _SHARED_BYTES
+    if not resident:
+        tile, warps, blocks = 64, 4, 3
+        shared_bytes = 2 * tile * (32 * steps + 8)
+    macros = {"D": d, "STEPS": steps, "TILE": tile, "WARPS": warps, "BLOCKS": blocks}
+    macros |= {"RESIDENT": int(resident), "ASSIGN": int(assign)}
+    macros["HOPPER"] = int(capability == 90 and not resident)
+    kernel = partial(cuda.kernel, "kmeans_tensor.cu", **macros)
+    return _Layout(
+        *(kernel("prepare"), kernel("scan"), kernel("finish")),
+        *(tile, 32 * warps, blocks * cuda.multiprocessors()),
+        *(packed_bytes(tile * ceil_div(k, tile)), shared_bytes),
     )
-    stage_bytes, table_bytes = tile * (32 * steps + 8), 4 * k * (d + 1)
-    packed_bytes = ceil_div(k, tile) * ceil_div(d, 16 * steps) * stage_bytes
-    resident = few and packed_bytes <= 2**15
-    shared_table = few and not assign and table_bytes <= 2**16
-    macros = {
-        "D": d,
-        "STEPS": steps,
-        "TILE": tile,
-        "WARPS": warps,
-        "BLOCKS": blocks,
-        "LOADS": _TUNE.get("LOADS", 32 if d % 64 == 0 else 16),
-        "PREFETCH": _TUNE.get("PREFETCH", 0),
-        "RESIDENT": int(resident),
-        "SHARED_TABLE": int(shared_table),
-        "HOPPER": _TUNE.get("HOPPER", int(hopper and not few)),
-        "ASSIGN": int(assign),
-    }
-    shared_bytes = (packed_bytes if resident else 2 * stage_bytes) + shared_table * table_bytes
-    return macros, packed_bytes, shared_bytes
 
 
 class _TensorPass:
@@ -128,35 +127,38 @@ class _TensorPass:
         self, x: Array, centers: Array, origin: Array, extent: Array, *, assign: bool
     ) -> None:
         (n, d), k = x.shape, len(centers)
-        macros, packed_bytes, self._shared = _layout(k, d, assign, cuda.capability() == 90)
-        self._kernel = partial(cuda.kernel, "kmeans_tensor.cu", **macros)
-        threads, tiles = 32 * macros["WARPS"], ceil_div(k, macros["TILE"])
-        blocks = min(ceil_div(n, threads), macros["BLOCKS"] * cuda.multiprocessors())
-        self._grid, self._shape = (blocks, threads), (k, d)
-
-        scale = float(power_of_two_below(2.0**14 / extent.max()))
-        stages, shift = cupy.empty(packed_bytes, np.uint8), cupy.empty(d + 64, np.float32)
-        self._parts = cupy.empty((k, d), np.float32), cupy.empty((k, d), np.float32)
-        self._kernel("prepare")(
-            *(tiles * macros["TILE"] // 8, 256, cupy.asarray(centers), k, origin, scale),
-            *(stages, shift, *self._parts),
+        self._shape = k, d
+        self._layout = layout = _layout(k, d, assign, x.device.id, cuda.capability())
+        self._blocks, tiles = (
+            min(ceil_div(n, layout.threads), layout.blocks),
+            ceil_div(k, layout.tile),
         )
-        marks = cupy.empty(blocks * threads * tiles, np.uint64)
-        self._inputs = x, n, k, stages, shift, scale, *self._parts, marks
+        self._gains = power_of_two_below(2.0**28 / np.maximum(extent, 1e-25))
+        scale = float(power_of_two_below(2.0**14 / extent.max()))
 
-    def _scan(self, *outputs: Array) -> None:
-        self._kernel("scan")(*self._grid, *self._inputs, *outputs, shared=self._shared)
+        uploaded = cupy.asarray(np.concatenate([centers, self._gains[None]]))
+        stages, shift = cupy.empty(layout.packed_bytes, np.uint8), cupy.empty(d + 64, np.float32)
+        self._parts = cupy.empty(k * d, np.float32), cupy.empty(k * d, np.float32)
+        tables = cupy.empty(k * (d + 1), np.int32), cupy.empty(k * (d + 1), np.int64)
+        outputs = stages, shift, *self._parts, *tables
+        layout.prepare(tiles * layout.tile // 8, 256, uploaded, k, origin, scale, *outputs)
+        marks = cupy.empty(self._blocks * layout.threads * tiles, np.uint64)
+        self._tally = uploaded[k], *tables
+        self._inputs = x, n, k, stages, shift, scale, *self._parts, marks, *self._tally
 
-    def assign(self, labels: Array, distances: Array) -> None:
-        self._scan(None, None, None, None, labels, distances)
+    def scan(self, inertia: Array, labels: Array, distances: Array) -> None:
+        layout, arguments = self._layout, (*self._inputs, inertia, labels, distances)
+        layout.scan(self._blocks, layout.threads, *arguments, shared=layout.shared_bytes)
 
-    def sums(self, gains: Array) -> Sums:
-        (k, d), (blocks, threads) = self._shape, self._grid
+    def sums(self) -> Sums | None:
+        k, d = self._shape
         cells = k * (d + 1)
-        tally = cupy.asarray(gains), cupy.zeros(cells, np.int32), cupy.zeros(cells, np.int64)
-        out = cupy.empty(cells + k + blocks * threads // 32)
-        self._scan(*tally, out[cells + k :], None, None)
-        self._kernel("finish")(ceil_div(k, 8), 256, k, *tally, *self._parts, out)
+        out = cupy.empty(cells + k + self._blocks * self._layout.threads // 32)
+        self.scan(out[cells + k :], None, None)
+        self._layout.finish(ceil_div(k, 8), 256, k, *self._tally, *self._parts, out)
+        # A far outlier can stretch the fixed-point grid until it is coarse beside the clusters.
+        least_inertia = 1e6 * len(self._inputs[0]) * (self._gains**-2.0).sum()
         host = cuda.download(out)
         sums, counts = host[: k * d].reshape(k, d), host[k * d : cells].astype(np.int64)
-        return sums, counts, float(host[cells:].sum())
+        inertia = float(host[cells:].sum())
+        return (sums, counts, inertia) if inertia >= least_inertia else None

@@ -5,8 +5,8 @@
 // bound cannot rule out is marked. Rows with several marks are settled in float32. Residuals are
 // then added up as integers, whose sum does not depend on their order.
 //
-// STEPS: 16-column steps that a warp holds in registers. RESIDENT: all centres fit in shared memory.
-// SHARED_TABLE: so do the sums. HOPPER: use wgmma. ASSIGN: write labels and distances, not sums.
+// STEPS: 16-column steps that a warp holds in registers. RESIDENT: all centres and their sums fit in
+// shared memory. HOPPER: use wgmma. ASSIGN: write labels and distances, not sums.
 
 constexpr int THREADS = WARPS * 32;
 constexpr int CHUNKS = (D + 16 * STEPS - 1) / (16 * STEPS), PADDED = CHUNKS * STEPS * 16;
@@ -76,9 +76,9 @@ INLINE void fetch(uint4* to, const uint4* from) {
     if (i + THREADS <= STAGE || i + threadIdx.x < STAGE) copy_async(to + i, from + i);
 }
 
-// One warp per centre, padding included. A float64 centre is split into `high` + `low`.
+// One warp per centre, padding included. Splits a float64 centre into `high` + `low`, and clears its sums.
 KERNEL prepare(const double* centers, i64 k, const float* origin, double scale, uint4* stages, float* shift,
-               float* high, float* low) {
+               float* high, float* low, int* table, u64* totals) {
   const int center = thread_index() / 32, lane = threadIdx.x % 32, group = center % TILE / 8;
   uint4* tile = stages + (i64)(center / TILE) * CHUNKS * STAGE;
   float norm = 0;
@@ -89,6 +89,7 @@ KERNEL prepare(const double* centers, i64 k, const float* origin, double scale, 
       high[at] = centers[at];
       low[at] = centers[at] - high[at];
       value = (centers[at] - origin[column]) * scale;
+      table[at] = totals[at] = 0;
     }
     if (center == 0) shift[column] = column < D ? -origin[column] * scale : 0;
     // Columns are shuffled within a step so that a lane can load its share of a row as one float4.
@@ -97,6 +98,7 @@ KERNEL prepare(const double* centers, i64 k, const float* origin, double scale, 
     ((unsigned short*)(tile + step / STEPS * STAGE + block * 8 + center % 8))[column % 16 / 4 * 2 + column % 2] = half;
     norm = fmaf(from_half(half), from_half(half), norm);
   }
+  if (center < k) table[k * D + center] = totals[k * D + center] = 0;
   norm = warp_sum(norm);
   if (lane < 2)
     ((float*)(tile + FRAGMENTS + center % TILE / 2))[2 * lane + center % 2] = center < k ? -norm / 2 : -1e30f;
@@ -120,14 +122,15 @@ INLINE float4 load_four(const float* __restrict__ row, int column) {
           column + 2 < D ? row[column + 2] : 0, column + 3 < D ? row[column + 3] : 0};
 }
 
-INLINE void load_rows(const float* __restrict__ x, int rows, int chunk, const float* __restrict__ shift,
+INLINE void load_rows(const float* __restrict__ x, int chunk, const float* __restrict__ shift,
                       float scale, Rows& a, float (&norm)[4]) {
   const int lane = threadIdx.x % 32;
+  x += lane / 4 * D;
   UNROLL for (int s = 0; s < STEPS; s++) {
     const int column = (chunk * STEPS + s) * 16 + lane % 4 * 4;
     const float4 by = *(const float4*)(shift + column);
     UNROLL for (int i = 0; i < 4; i++) {
-      float4 v = load_four(x + min(8 * i + lane / 4, rows - 1) * D, column);
+      float4 v = load_four(x + 8 * i * D, column);
       v = {fmaf(v.x, scale, by.x), fmaf(v.y, scale, by.y), fmaf(v.z, scale, by.z), fmaf(v.w, scale, by.w)};
       norm[i] = fmaf(v.x, v.x, fmaf(v.y, v.y, fmaf(v.z, v.z, fmaf(v.w, v.w, norm[i]))));
       a[s][i / 2][i % 2] = to_halves(v.x, v.y);
@@ -145,6 +148,39 @@ INLINE int combine(int one, int other) { return one && other ? SEVERAL : one | o
 INLINE int first_center(int found) {
   const int bit = __ffs(found) - 1;
   return (found >> 18) * TILE + bit / 2 * 8 + (found >> 16) % 4 * 2 + bit % 2;
+}
+
+// Indexing an array with a variable would move it out of registers.
+template <class T> INLINE T pick(const T (&four)[4], int i) {
+  return i < 2 ? (i ? four[1] : four[0]) : (i == 2 ? four[2] : four[3]);
+}
+
+INLINE void keep_nearer(float& nearest, int& label, float distance, int center) {
+  if (distance < nearest || (distance == nearest && center < label)) nearest = distance, label = center;
+}
+
+// The nearest of the centres that the lanes have found for one row, measured by the whole warp.
+INLINE int settle_one(const float* row, int found, const float* high, const float* low) {
+  float nearest = infinity();
+  int label = 0;
+  while (const unsigned holders = __ballot_sync(WARP, found & 0xffff)) {
+    const int lane = threadIdx.x % 32, holder = 31 - __clz(holders);
+    const int center = first_center(__shfl_sync(WARP, found, holder));
+    if (lane == holder) found &= found - 1;
+    float sum = 0;
+#pragma unroll 4
+    for (int base = 0; base < D; base += 32 * WIDTH) {
+      const int j = base + lane * WIDTH, at = center * D + j;
+      if (D % 32 && j >= D) break;
+      const Columns v = *(const Columns*)(row + j), h = *(const Columns*)(high + at), l = *(const Columns*)(low + at);
+      UNROLL for (int e = 0; e < WIDTH; e++) {
+        const float residual = v.at[e] - h.at[e] - l.at[e];
+        sum = fmaf(residual, residual, sum);
+      }
+    }
+    keep_nearer(nearest, label, warp_sum(sum), center);
+  }
+  return label;
 }
 
 // Each quad measures its own row against its own centre.
@@ -165,8 +201,8 @@ INLINE float squared_distance(const float* __restrict__ row, const float* __rest
 }
 
 // The nearest marked centre of each quad's row. Bit b of `live` stands for tiles b, b + 32, ...
-INLINE int settle(const float* row, const unsigned short* marks, unsigned live, int tiles, const float* high,
-                  const float* low) {
+INLINE int settle_eight(const float* row, const unsigned short* marks, unsigned live, int tiles,
+                        const float* high, const float* low) {
   float nearest = infinity();
   int label = 0, tile = tiles;
   unsigned bits = 0;
@@ -181,8 +217,7 @@ INLINE int settle(const float* row, const unsigned short* marks, unsigned live, 
     if (!__ballot_sync(WARP, center >= 0)) return label;
     if (own == center) bits &= bits - 1;
     const float distance = squared_distance(row, high, low, center);
-    if (center >= 0 && (distance < nearest || (distance == nearest && center < label)))
-      nearest = distance, label = center;
+    if (center >= 0) keep_nearer(nearest, label, distance, center);
   }
 }
 
@@ -191,9 +226,9 @@ INLINE int cell_of(int column) { return column - column % (32 * WIDTH) + column 
 
 // Adds each row's residual to its centre in fixed point; returns this lane's share of the squares.
 // An int32 cell that wraps round carries into `totals`.
-INLINE float add_rows(const float* __restrict__ x, int rows, int label, const float* __restrict__ high,
+INLINE float add_rows(const float* __restrict__ x, int skip, int label, const float* __restrict__ high,
                       const double* __restrict__ gains, int* table, u64* totals) {
-  constexpr int BATCH = LOADS / WIDTH;
+  constexpr int BATCH = WIDTH == 4 ? 8 : 16;  // rows in flight
   const unsigned lane = threadIdx.x % 32;
   float squares = 0;
   for (unsigned base = 0; base < D; base += 32 * WIDTH) {
@@ -210,7 +245,7 @@ INLINE float add_rows(const float* __restrict__ x, int rows, int label, const fl
       if (!inside) continue;
       UNROLL for (int r = 0; r < BATCH; r++) {
         const Columns center = *(const Columns*)(high + column + offset[r]);
-        const Columns row = rows == 32 || first + r < rows ? *(const Columns*)(values + r * D) : center;
+        const Columns row = skip == 0 || first + r >= skip ? *(const Columns*)(values + r * D) : center;
         UNROLL for (int e = 0; e < WIDTH; e++) {
           const float residual = row.at[e] - center.at[e];
           squares = fmaf(residual, residual, squares);
@@ -245,8 +280,10 @@ scan(const float* __restrict__ all, i64 n, i64 k, const uint4* __restrict__ stag
   const int lane = threadIdx.x % 32, warp = __shfl_sync(WARP, threadIdx.x / 32, 0);
   const int tiles = (k + TILE - 1) / TILE, cells = k * (D + 1);
   uint2* marks = all_marks + ((i64)blockIdx.x * WARPS + warp) * tiles * 32 + lane;
-  if (SHARED_TABLE) {
-    table = (int*)(shared + (RESIDENT ? tiles * CHUNKS : 2) * STAGE);
+  if (RESIDENT) {
+    float* near = (float*)(shared + tiles * CHUNKS * STAGE);
+    for (int i = threadIdx.x; i < k * D; i += THREADS) near[i] = high[i];
+    high = near, table = (int*)(near + k * D);
     for (int i = threadIdx.x; i < cells; i += THREADS) table[i] = 0;
   }
   for (int i = 0; i < (RESIDENT ? tiles * CHUNKS : 1); i++) fetch(shared + i * STAGE, stages + i * STAGE);
@@ -255,17 +292,17 @@ scan(const float* __restrict__ all, i64 n, i64 k, const uint4* __restrict__ stag
 
   double squares = 0;
   int buffer = 0;
-  for (i64 batch = (i64)blockIdx.x * THREADS; batch < n; batch += (i64)gridDim.x * THREADS) {
-    // A warp past the end still scores a row, to keep step with its block.
-    const i64 start = batch + warp * 32, next = start + (i64)gridDim.x * THREADS;
-    const int rows = max(0ll, min(32ll, n - start));
-    const float* x = all + min(start, n - 1) * D;
+  for (unsigned batch = blockIdx.x * THREADS; batch < (unsigned)n; batch += gridDim.x * THREADS) {
+    // A warp at the end, or past it, takes the last 32 rows and skips those that are not its own.
+    const unsigned start = min(batch + warp * 32, (unsigned)n - 32);
+    const int skip = batch + warp * 32 - start;
+    const float* x = all + (u64)start * D;
 
     Rows a;
     float length[4] = {}, best[4] = {-1e30f, -1e30f, -1e30f, -1e30f};
     int found[4] = {};
     unsigned live[4] = {};
-    if (CHUNKS == 1) load_rows(x, max(rows, 1), 0, shift, scale, a, length);
+    if (CHUNKS == 1) load_rows(x, 0, shift, scale, a, length);
 #pragma unroll 1
     for (int tile = 0; tile < tiles; tile++) {
       Scores score;
@@ -275,7 +312,7 @@ scan(const float* __restrict__ all, i64 n, i64 k, const uint4* __restrict__ stag
         const uint4* stage = shared + (RESIDENT ? step : buffer) * STAGE;
         if (CHUNKS > 1) {
           float norm[4] = {};
-          load_rows(x, max(rows, 1), chunk, shift, scale, a, norm);
+          load_rows(x, chunk, shift, scale, a, norm);
           UNROLL for (int i = 0; i < 4; i++) length[i] += tile ? 0 : norm[i];
         }
         if (!RESIDENT) {
@@ -308,8 +345,8 @@ scan(const float* __restrict__ all, i64 n, i64 k, const uint4* __restrict__ stag
       }
       marks[tile * 32] = {bits[0] | bits[1] << 16, bits[2] | bits[3] << 16};
     }
-    if (PREFETCH && CHUNKS == 1 && next + 32 <= n)
-      UNROLL for (int j = 0; j < D; j += 32) prefetch(all + (next + lane) * D + j);
+    if (RESIDENT && CHUNKS == 1 && start + gridDim.x * THREADS + 32 <= (unsigned)n)
+      UNROLL for (int j = 0; j < D; j += 32) prefetch(x + (gridDim.x * THREADS + lane) * D + j);
 
     // From here on, lane 4 g + t answers for row 8 t + g.
     const bool odd = lane % 2, upper = lane % 4 / 2;
@@ -318,33 +355,42 @@ scan(const float* __restrict__ all, i64 n, i64 k, const uint4* __restrict__ stag
     const int own = combine(upper ? of_upper : of_lower, across_quad(upper ? of_lower : of_upper, 2));
     const int own_row = lane % 4 * 8 + lane / 4;
     int label = first_center(own);
-    const unsigned open = __ballot_sync(WARP, own & (own - 1) & 0xffff);
+    unsigned open = __ballot_sync(WARP, own & (own - 1) & 0xffff);
+    // A few doubtful rows are settled one by one, and many by the eight.
+    for (unsigned few = __popc(open) <= 6 ? open : 0; few; few &= few - 1) {
+      const int holder = __ffs(few) - 1, i = holder % 4;
+      const int marked = lane / 4 == holder / 4 ? pick(found, i) : 0;
+      if (__ballot_sync(WARP, marked == SEVERAL)) continue;
+      const int settled = settle_one(x + (8 * i + holder / 4) * D, marked, high, low);
+      if (lane == holder) label = settled;
+      open ^= 1u << holder;
+    }
     __syncwarp();
 #pragma unroll 1
     for (int i = 0; i < 4 && (ASSIGN || open); i++) {
-      const float* row = x + min(8 * i + lane / 4, max(rows, 1) - 1) * D;
+      const float* row = x + (8 * i + lane / 4) * D;
       if (open >> i & 0x11111111) {
         const bool doubted = open >> (lane / 4 * 4 + i) & 1;
-        const unsigned tiles_left = i == 0 ? live[0] : i == 1 ? live[1] : i == 2 ? live[2] : live[3];
-        const int settled = settle(row, (const unsigned short*)marks + i, doubted ? tiles_left : 0, tiles, high, low);
+        const int settled =
+            settle_eight(row, (const unsigned short*)marks + i, doubted ? pick(live, i) : 0, tiles, high, low);
         if (doubted && lane % 4 == i) label = settled;
       }
       if (ASSIGN) {
         const float distance = squared_distance(row, high, low, __shfl_sync(WARP, label, lane / 4 * 4 + i));
-        if (lane % 4 == i && own_row < rows) labels[start + own_row] = label, distances[start + own_row] = distance;
+        if (lane % 4 == i && own_row >= skip) labels[start + own_row] = label, distances[start + own_row] = distance;
       }
     }
     if (ASSIGN) continue;
-    squares += rows == 32 ? add_rows(x, 32, label, high, gains, table, totals)
-                          : add_rows(x, rows, label, high, gains, table, totals);
-    if (own_row < rows) atomicAdd(table + k * D + label, 1);
+    squares += skip ? add_rows(x, skip, label, high, gains, table, totals)
+                    : add_rows(x, 0, label, high, gains, table, totals);
+    if (own_row >= skip) atomicAdd(table + k * D + label, 1);
   }
   await_copies();
   if (ASSIGN) return;
 
   squares = warp_sum(squares);
   if (lane == 0) inertia[thread_index() / 32] = squares;
-  if (SHARED_TABLE) {
+  if (RESIDENT) {
     __syncthreads();
     for (int i = threadIdx.x; i < cells; i += THREADS) atomicAdd(totals + i, (u64)(i64)table[i]);
   }
