@@ -1,6 +1,7 @@
 import gzip
 import os
 import pickle
+import zipfile
 
 import fsspec
 import numpy as np
@@ -218,3 +219,10 @@ def test_skimming_misses_nothing(oddity, line_end, read, write, request):
     request.getfixturevalue("as_if_large")
     skimmed = read(path, "kmeans", missing="fill", fill_value=-1)
     assert (skimmed.result, skimmed.notices) == (whole.result, whole.notices)
+
+
+def test_files_inside_an_archive(read, tmp_path):
+    with zipfile.ZipFile(tmp_path / "all.zip", "w") as archive:
+        archive.writestr("a.csv", "x\n1\n")
+        archive.writestr("b.csv", "x\n2\n")
+    assert read(f"zip://*.csv::{tmp_path}/all.zip", "kmeans").features.tolist() == [[1], [2]]

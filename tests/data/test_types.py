@@ -186,3 +186,11 @@ def test_parquet_reads_as_its_csv_does(read, tmp_path):
     assert (parquet.result, parquet.schema) == (text.result, text.schema)
     assert parquet.batch.split.tolist() == text.batch.split.tolist()
     assert "pandas index" in parquet.notices
+
+
+def test_binary_ids(read, tmp_path):
+    keys = pa.array([b"\xff" * 16, b"\xfe" * 16], pa.binary(16))
+    pq.write_table(pa.table({"key": keys, "x": [1, 2]}), tmp_path / "x.parquet")
+    batch = read(tmp_path / "x.parquet", "kmeans", id="key").batch
+    assert batch.ids.equals(keys)
+    assert batch.split[0] != batch.split[1]

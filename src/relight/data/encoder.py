@@ -127,7 +127,8 @@ class Encoder:
     def _rehash(self, hashes: Hashes, raw: Raw, encoded: list[Any], notation: Notation) -> None:
         """Replaces the hashes of positions, where the schema has something steadier."""
         if self.split_by == "id" and self.id:
-            text = values.as_text(raw[self.id])
+            ids = values.plain(raw[self.id])
+            text = ids if values.is_bytes(ids.type) else values.as_text(ids)
             np.copyto(hashes, hash_text(text), where=np.asarray(text.is_valid()))
         elif self.split_by == "content":
             hashes[:] = 0

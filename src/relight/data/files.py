@@ -5,6 +5,7 @@ import hashlib
 import lzma
 import re
 import time
+import weakref
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -68,7 +69,9 @@ class DataFile:
         if self.is_local:
             return Path(self.url).open("rb")
         fs, path = self.locate()
-        return cast(BinaryIO, fs.open(path, "rb", block_size=2**20))
+        stream = fs.open(path, "rb", block_size=2**20)
+        weakref.finalize(stream, lambda: fs)  # An archive closes once its file system is freed.
+        return cast(BinaryIO, stream)
 
     def with_digest(self) -> "DataFile":
         fs, path = self.locate()

@@ -35,7 +35,7 @@ def sum_runs(values: Hashes, offsets: NDArray[np.int64]) -> Hashes:
 
 def hash_text(text: pa.Array) -> Hashes:
     """A hash of each string; 0 for an empty or null one."""
-    _, offset_buffer, data = (text := text.cast(pa.large_string()).fill_null("")).buffers()
+    _, offset_buffer, data = (text := text.cast(pa.large_binary()).fill_null(b"")).buffers()
     offsets = np.frombuffer(offset_buffer, np.int64, len(text) + 1, text.offset * 8)
     letters = np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]
     offsets = offsets - offsets[0]

@@ -31,7 +31,9 @@ def kind_of(profile: Profile) -> Kind:
     if max(profile.dates.values(), default=0) >= 0.9 * profile.present:
         return "date"
     words = profile.present - profile.numbers
-    if words <= 0.1 * profile.present or (words < profile.numbers and _has_few_words(profile)):
+    if words <= max(0.1 * profile.present, min(1, profile.numbers)):
+        return "number"
+    if words < profile.numbers and _has_few_words(profile):
         return "number"
     return "text"
 

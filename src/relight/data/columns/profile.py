@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from relight.core.errors import InputError
 from relight.data.columns import values
 from relight.data.columns.dates import DAY, as_seconds, is_time, look_like_dates
 from relight.data.columns.values import Notation
@@ -246,6 +247,8 @@ def _of_matrix(matrix: Any, locate: Locate) -> Profile:
 def profile_ids(column: pa.Array) -> Profile:
     """Its traits name the types that would lose something of these ids."""
     column = values.plain(column)
+    if pa.types.is_nested(column.type):
+        raise InputError(f"data.id names a column of {column.type}, not of single values.")
     profile = Profile(rows=len(column), present=len(column) - column.null_count)
     if not values.is_text(column.type):
         profile.types = {column.type} if profile.present else set()

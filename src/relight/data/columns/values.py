@@ -62,6 +62,10 @@ def is_text(kind: pa.DataType) -> bool:
     return kind in (pa.string(), pa.large_string(), pa.string_view())
 
 
+def is_bytes(kind: pa.DataType) -> bool:
+    return kind in (pa.binary(), pa.large_binary()) or pa.types.is_fixed_size_binary(kind)
+
+
 def is_number(kind: pa.DataType) -> bool:
     tests = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal)
     return any(test(kind) for test in tests)
@@ -74,6 +78,8 @@ def is_list(kind: pa.DataType) -> bool:
 
 def plain(column: pa.Array) -> pa.Array:
     """The column in a type that Arrow's functions all take."""
+    if isinstance(column, pa.ExtensionArray):
+        column = column.storage
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     return column.cast(COMMON_TYPES[column.type]) if column.type in COMMON_TYPES else column

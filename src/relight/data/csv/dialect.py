@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
-from itertools import islice, takewhile
+from itertools import islice, pairwise, takewhile
 
 from relight.core.data_spec import FilesData
 from relight.core.errors import InputError
@@ -160,18 +160,23 @@ def _count_titles(rows: list[_Row], spec: FilesData) -> int:
     """How many rows stand above the table."""
     width = _usual_width(rows)
     full = max(row.length for row in rows if len(row.cells) == width)
-    for at, row in enumerate(rows[:-1]):
-        ragged = row.length < full - 1 and len(row.cells) != width
-        sparse = row.length <= full / 2 or row.cells[0].startswith("#")
-        if ragged or row.length > width:
+    for at, (row, below) in enumerate(pairwise(rows)):
+        short = len(row.cells) != width and row.length < max(2, full - 1)
+        if short or row.length > width:
             continue
-        if (sparse or row.length < rows[at + 1].length) and _header_follows(rows[at + 1 :], width):
+        sparse = row.length <= full / 2 or row.length < below.length
+        apart = row.cells[0].startswith("#") or row.next_line < below.line
+        outranked = _names_a_column(below, spec) and not _names_a_column(row, spec)
+        if (sparse or apart or outranked) and _header_follows(rows[at + 1 :], width):
             continue
-        if row.length == 1 < full and len(row.cells) == 1:
-            continue
-        titled = all(not NUMBER_OR_DATE.fullmatch(title.cells[0]) for title in rows[:at])
-        return at if titled and (spec.header is False or _is_header(rows[at:], spec)) else 0
+        titled = all(_is_word(title.cells[0]) for title in rows[:at])
+        return at if (titled if spec.header is False else _is_header(rows[at:], spec)) else 0
     return 0
+
+
+def _names_a_column(row: _Row, spec: FilesData) -> bool:
+    named = {loose(name) for name in (spec.target, spec.id, *(spec.features or ())) if name}
+    return bool(named) and any(loose(cell) in named for cell in row.cells)
 
 
 def _header_follows(rows: list[_Row], width: int) -> bool:
@@ -207,12 +212,13 @@ def _number_columns(top: _Row, body: list[_Row]) -> list[str]:
 
 def _is_header(rows: list[_Row], spec: FilesData) -> bool:
     top, body = rows[0], rows[1:]
-    named = {loose(name) for name in (spec.target, spec.id, *(spec.features or ())) if name}
     over_numbers = _number_columns(top, body)
-    if named & {loose(cell) for cell in top.cells} or any(map(_is_word, over_numbers)):
+    if _names_a_column(top, spec) or any(map(_is_word, over_numbers)):
         return True
     counting = [cell for cell in top.cells if cell]
-    if not body or (len(counting) > 2 and counting == [str(i) for i in range(len(counting))]):
+    if not body:
+        return all(map(_is_word, counting))
+    if len(counting) > 2 and counting == [str(i) for i in range(len(counting))]:
         return True
     columns = _columns(top, body)
     if any(_is_word(cell) and cell in below for cell, below in columns):
