@@ -54,10 +54,10 @@ def test_a_long_pass_is_split_into_tasks_and_keeps_its_order(on_cpu):
 @pytest.mark.parametrize(
     ("plan", "block_mib", "resident_mib"),
     [
-        ({"memory": 2**36}, 32, 2**15),
-        ({"memory": 500 * 2**20}, 32, 250),
-        ({"memory": 200 * 2**20}, 16, 100),
-        ({"memory": 2**30, "memory_scale": 0.25}, 8, 128),
+        ({"memory": 2**36}, 32, 2**15 - 96),
+        ({"memory": 500 * 2**20}, 32, 154),
+        ({"memory": 200 * 2**20}, 16, 52),
+        ({"memory": 2**30, "memory_scale": 0.25}, 8, 104),
         ({"memory": 2**30, "external_memory": True}, 32, 0),
     ],
 )

@@ -8,7 +8,9 @@ MIB = 2**20
 _ROW_OVERHEAD = 32
 _LARGEST_BLOCK = {"cpu": 32 * MIB, "gpu": 1024 * MIB}
 _LARGEST_CHUNK = {"cpu": 256 * MIB, "gpu": 1024 * MIB}
-_RESIDENT_SHARE = {"cpu": 0.5, "gpu": 0.6}
+# Room to read, decode and work on a block. Of the rest, a share keeps data resident.
+_WORKING_BLOCKS = 6
+_RESIDENT_SHARE = {"cpu": 0.5, "gpu": 0.8}
 # Multiply-adds that take a core, or a GPU, some seconds.
 _TASK_WORK = {"cpu": 2e11, "gpu": 4e14}
 # With fewer rows, a chunk's time goes to moving what they are compared with.
@@ -23,7 +25,8 @@ def device_bytes(compute: Compute) -> int:
 def resident_bytes(compute: Compute) -> int:
     if compute.plan.external_memory:
         return 0
-    return int(device_bytes(compute) * _RESIDENT_SHARE[compute.plan.device])
+    spare = device_bytes(compute) - _WORKING_BLOCKS * block_bytes(compute)
+    return int(max(0, spare) * _RESIDENT_SHARE[compute.plan.device])
 
 
 def block_bytes(compute: Compute) -> int:
