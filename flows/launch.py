@@ -7,6 +7,8 @@ from contextlib import ExitStack, contextmanager
 from pkgutil import resolve_name
 from typing import Any
 
+from httpx import HTTPStatusError
+
 from relight.cluster.link import Message
 from relight.core.errors import InputError, RelightError, RunFailedError
 from relight.core.job_secrets import without_secrets
@@ -83,6 +85,13 @@ def prefect_session(*, meanwhile: list[str]) -> Iterator[None]:
                     redact(f"Cannot use the Prefect server at {url}: {error}. ")
                     + "Start it, or unset PREFECT_API_URL to use an embedded one."
                 )
+            try:
+                client.hello()
+            except HTTPStatusError as refusal:
+                raise RelightError(
+                    redact(f"The Prefect server at {url} said: {refusal.response.reason_phrase}. ")
+                    + "Set PREFECT_API_AUTH_STRING to its user:password."
+                ) from None
         stack.callback(flush_records, 10)
         yield
 

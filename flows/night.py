@@ -1,5 +1,6 @@
-"""Turn a job into one night's work, or raise InputError. No server and no registry is needed."""
+"""Turn a job into one night's work, or raise InputError. No cluster and no server is needed."""
 
+from dataclasses import replace
 from datetime import date
 
 from relight.core.dated_paths import fill_dates, reads_by_date
@@ -9,7 +10,7 @@ from relight.core.promotion import check_gate
 from relight.flows.prepare import prepare_training
 from relight.flows.retraining import Retraining
 from relight.store.home import default_run_folder
-from relight.store.registry import Origin
+from relight.store.registry import Origin, Registry
 from relight.store.run_folder import fingerprint
 
 TEST_FRACTION = 0.1
@@ -48,3 +49,23 @@ def prepare_night(job: Job, day: date) -> Retraining:
     folder = job.output.path or default_run_folder(job.name, origin.fingerprint[:12])
     job = job.model_copy(update={"output": job.output.model_copy(update={"path": folder})})
     return Retraining(job, training.source, origin)
+
+
+def reason_to_skip(night: Retraining, registry: Registry, flow_run_id: str) -> str | None:
+    settled = [each for each in registry.versions(night.job.name) if each.decision is not None]
+    for version in settled:
+        if version.origin.flow_run_id == flow_run_id:
+            return f"This run has already registered {version}."
+    if settled and settled[-1].origin.fingerprint == night.origin.fingerprint:
+        return f"The data and the job are unchanged since {settled[-1]}."
+    return None
+
+
+def with_champion(night: Retraining, registry: Registry) -> Retraining:
+    champion = registry.champion(night.job.name)
+    if champion and night.left_unsettled(champion):
+        # This night was killed just after it moved the alias: it meets its old rival again.
+        champion = registry.find(champion.name, champion.replaced) if champion.replaced else None
+    if not champion:
+        return night
+    return replace(night, champion=champion, champion_folder=registry.folder(champion))

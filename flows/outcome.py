@@ -2,11 +2,14 @@
 
 from contextlib import ExitStack
 from datetime import date
+from difflib import get_close_matches
 from types import TracebackType
-from typing import Self
+from typing import Any, Self
 
-from prefect import get_run_logger, tags
+from prefect import Flow, get_run_logger, tags
+from prefect.client.schemas.objects import FlowRun
 from prefect.runtime import flow_run
+from prefect.states import Failed, State
 
 from relight.cluster.link import Message
 from relight.core.dated_paths import day_of
@@ -15,6 +18,7 @@ from relight.core.job import Job
 from relight.core.redact import redact
 from relight.core.result import Result
 from relight.flows.journal import listener
+from relight.flows.settle import force_state
 from relight.flows.ui import announce_failure, publish
 
 TAG = "relight"
@@ -49,6 +53,15 @@ class Outcome:
     def _hear(self, message: Message) -> None:
         self._reported |= message["event"] == "finished"
         self._listener(message)
+
+
+def explain_crash(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> None:
+    """Prefect crashes a run with an unknown parameter before the flow can say what is wrong."""
+    known = list(flow.parameters.properties)
+    if unknown := [key for key in flow_run.parameters if key not in known]:
+        nearest = get_close_matches(unknown[0], known, n=1, cutoff=0)[0]
+        message = f"{unknown[0]}: unknown parameter. Did you mean {nearest}? Valid ones: "
+        force_state(str(flow_run.id), Failed(message=f"{message}{', '.join(known)}."))
 
 
 def scheduled_day(job: Job) -> date:

@@ -8,13 +8,13 @@ from prefect.runtime import flow_run
 from relight.core.data_spec import BlobsData, DataSpec
 from relight.core.job import ClusterSpec, OutputSpec, RecoverySpec
 from relight.core.result import Result
-from relight.flows.outcome import Outcome
+from relight.flows.outcome import Outcome, explain_crash
 from relight.flows.prepare import prepare_prediction
 from relight.flows.prepared import unless_prepared
 from relight.flows.supervisor import supervise
 
 
-@flow(validate_parameters=False, persist_result=False)
+@flow(validate_parameters=False, persist_result=False, on_crashed=[explain_crash])
 def predict(
     model: str = "example@champion",
     data: DataSpec = BlobsData(),

@@ -1,6 +1,5 @@
 """The retrain flow."""
 
-from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -15,19 +14,18 @@ from relight.core.job_secrets import secrets_of
 from relight.core.model_spec import KMeansSpec, ModelSpec
 from relight.core.nightly_spec import PromotionSpec, ScheduleSpec
 from relight.core.result import Result
-from relight.flows.night import parse_day, prepare_night
-from relight.flows.outcome import Outcome, scheduled_day, tell
+from relight.flows.night import parse_day, prepare_night, reason_to_skip, with_champion
+from relight.flows.outcome import Outcome, explain_crash, scheduled_day, tell
 from relight.flows.prepare import prepare_drill
 from relight.flows.prepared import unless_prepared
-from relight.flows.retraining import Retraining
 from relight.flows.supervisor import supervise
 from relight.flows.ui import publish
 from relight.store.home import relight_home
 from relight.store.locks import queue_for
-from relight.store.registry import Version, open_registry, registered_name
+from relight.store.registry import open_registry, registered_name
 
 
-@flow(validate_parameters=False, persist_result=False)
+@flow(validate_parameters=False, persist_result=False, on_crashed=[explain_crash])
 def retrain(
     name: str = "example",
     data: DataSpec = BlobsData(),
@@ -71,28 +69,10 @@ def retrain(
             day = parse_day(date) if date else scheduled_day(job)
             night = unless_prepared(lambda: prepare_night(job, day))
             with open_registry() as registry:
-                versions = registry.versions(job.name)
-                if why := _nothing_to_do(night, versions):
+                if why := reason_to_skip(night, registry, str(flow_run.get_id())):
                     return _skip(job.name, why)
-                champion = registry.champion(job.name)
-                if champion and champion.decision is None and champion.replaced:
-                    # Its night was killed between moving the alias and saying so.
-                    same = champion.origin.fingerprint == night.origin.fingerprint
-                    champion = registry.find(job.name, champion.replaced) if same else champion
-                if champion:
-                    folder = registry.folder(champion)
-                    night = replace(night, champion=champion, champion_folder=folder)
+                night = with_champion(night, registry)
             return supervise(night, prepare_drill(drill, job))
-
-
-def _nothing_to_do(night: Retraining, versions: list[Version]) -> str | None:
-    settled = [version for version in versions if version.decision is not None]
-    for version in settled:
-        if version.origin.flow_run_id == flow_run.get_id():
-            return f"This run has already registered {version}."
-    if settled and settled[-1].origin.fingerprint == night.origin.fingerprint:
-        return f"The data and the job are unchanged since {settled[-1]}."
-    return None
 
 
 def _skip(name: str, why: str) -> State[Result]:

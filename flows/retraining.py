@@ -36,6 +36,10 @@ class Retraining(Training):
     def fingerprint(self) -> str:
         return fingerprint(self.origin.fingerprint, self.champion and self.champion.run_id)
 
+    def left_unsettled(self, version: Version) -> bool:
+        """Whether an earlier try of this night registered it, and then failed."""
+        return version.decision is None and version.origin.fingerprint == self.origin.fingerprint
+
     def run(self, site: "Site") -> Metrics:
         from relight.engines.catalog import engine_for
         from relight.engines.kmeans_model import renumber
@@ -90,15 +94,8 @@ class Retraining(Training):
         job = json.loads(json.dumps(without_secrets(self.job.model_dump())), object_hook=_redacted)
         with open_registry() as registry:
             name = self.job.name
-            unsettled = [
-                each
-                for each in registry.versions(name)
-                if each.decision is None and each.origin.fingerprint == origin.fingerprint
-            ]
-            model = folder / "model"
-            version = (
-                unsettled[0] if unsettled else registry.register(name, model, origin, job, gate)
-            )
+            version = next(filter(self.left_unsettled, registry.versions(name)), None)
+            version = version or registry.register(name, folder / "model", origin, job, gate)
             gate.version, now = version.number, registry.champion(name)
             if gate.promoted and now and now.number not in (gate.champion_version, gate.version):
                 gate.promoted = False

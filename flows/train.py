@@ -10,14 +10,14 @@ from relight.core.job import ClusterSpec, OutputSpec, RecoverySpec
 from relight.core.job_file import parse_job
 from relight.core.model_spec import KMeansSpec, ModelSpec
 from relight.core.result import Result
-from relight.flows.outcome import Outcome, scheduled_day
+from relight.flows.outcome import Outcome, explain_crash, scheduled_day
 from relight.flows.prepare import prepare_drill, prepare_training
 from relight.flows.prepared import unless_prepared
 from relight.flows.supervisor import supervise
 
 
 # Prefect's own validation would end a run with a mistake in it without our message.
-@flow(validate_parameters=False, persist_result=False)
+@flow(validate_parameters=False, persist_result=False, on_crashed=[explain_crash])
 def train(
     data: DataSpec = BlobsData(),
     model: ModelSpec = KMeansSpec(n_clusters=5),

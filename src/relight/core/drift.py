@@ -9,6 +9,8 @@ from pydantic import BaseModel
 
 QUANTILES = np.linspace(0.1, 0.9, 9)
 COMMONEST_LABELS = 20
+FEWEST_SIGHTINGS = 25
+"""A rarer label is among the commonest by luck, and would seem to fade the next night."""
 CHANCE = 1e-4
 """How often sampling alone may make a steady column look drifted."""
 
@@ -27,7 +29,8 @@ class Histogram(BaseModel):
         present = values[~np.isnan(values)].astype(np.float64)
         if labels:
             codes, counts = np.unique(present, return_counts=True)
-            marks = np.sort(codes[np.argsort(-counts, kind="stable")[:COMMONEST_LABELS]])
+            commonest = np.argsort(-counts, kind="stable")[:COMMONEST_LABELS]
+            marks = np.sort(codes[commonest[counts[commonest] >= FEWEST_SIGHTINGS]])
         else:
             marks = np.quantile(present, QUANTILES, method="lower") if present.size else present
             # A value that fills several deciles gets a bin to itself, so a fall from it shows.

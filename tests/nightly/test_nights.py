@@ -1,0 +1,248 @@
+"""Nights on a real cluster and a real registry, without Prefect between them."""
+
+import json
+import os
+import shutil
+import time
+from datetime import date
+from pathlib import Path
+from types import SimpleNamespace
+from uuid import uuid4
+
+import numpy as np
+import pandas as pd
+import pytest
+from prefect import Task
+
+import relight
+from relight.cli.arguments import build_parser
+from relight.cli.main import _run
+from relight.core.errors import InputError
+from relight.core.job_file import parse_job
+from relight.core.result import Result
+from relight.data.held_out import FRACTION, Marked, common_rows
+from relight.data.scanning import in_this_process
+from relight.flows.night import prepare_night, reason_to_skip, with_champion
+from relight.store.registry import Registry, open_registry
+from relight.store.run_folder import RunFolder
+from relight.tasks.stage import Site
+from support.clusters import compute_on
+from support.engines import clustered, file_dataset
+
+KMEANS = {"kind": "kmeans", "n_clusters": 4}
+XGBOOST = {"kind": "xgboost", "rounds": 5}
+
+
+@pytest.fixture(scope="module")
+def empty_registry(tmp_path_factory):
+    home = tmp_path_factory.mktemp("empty")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RELIGHT_HOME", str(home))
+        with open_registry():
+            return home
+
+
+@pytest.fixture
+def home(empty_registry, tmp_path, monkeypatch):
+    monkeypatch.setenv("RELIGHT_HOME", str(tmp_path / "home"))
+    return shutil.copytree(empty_registry, tmp_path / "home")
+
+
+@pytest.fixture
+def night(cpu_client, home, tmp_path, monkeypatch):
+    """Runs one, and returns its promotion.json, or why it was skipped."""
+    monkeypatch.setattr(Task, "__call__", lambda task, *args, **kwargs: task.fn(*args, **kwargs))
+    monkeypatch.setattr("relight.flows.ui.show_promotion", lambda *_: None)
+
+    def run(table, model, *, day=1, meanwhile=lambda: None, **changes):
+        table.to_parquet(tmp_path / f"2030-01-{day:02}.parquet")
+        tables = {"name": "m", "data": {"path": f"{tmp_path}/{{date}}.parquet"}, "model": model}
+        changes = {key.replace("__", "."): value for key, value in changes.items()}
+        job = parse_job(tables, {"output.predictions": False, **changes})
+        work, run_id = prepare_night(job, date(2030, 1, day)), str(uuid4())
+        with open_registry() as registry:
+            if why := reason_to_skip(work, registry, run_id):
+                return why
+            work = with_champion(work, registry)
+        engine = "xgboost" if model["kind"] == "xgboost" else "blockwise"
+        compute, path = compute_on(cpu_client, engine), work.job.output.path
+        with RunFolder.open(path, kind="train", answer=work.fingerprint, flow_run_id=run_id) as run:
+            link = SimpleNamespace(send=lambda *_, **__: None)
+            site = Site(work.job, compute.plan, run.folder, tmp_path, link, None)
+            site.compute = compute
+            with site.cleanup:
+                work.run(site)
+            meanwhile()
+            result = Result(name="m", status="completed", path=path, flow_run_id=run_id)
+            work.conclude(run.folder, result)
+            run.write_result(result)
+            return json.loads(run.folder.read("promotion.json"))
+
+    return run
+
+
+@pytest.fixture
+def models(capsys):
+    def command(*arguments):
+        capsys.readouterr()
+        code = _run(build_parser().parse_args(["models", *map(str, arguments)]))
+        said = capsys.readouterr()
+        return code, said.out + said.err
+
+    return command
+
+
+def points(rows=600, **options):
+    x, labels = clustered(rows, 3, **options)
+    return pd.DataFrame(x, columns=list("abc")), labels
+
+
+def champion():
+    with open_registry() as registry:
+        return registry.champion("m").number
+
+
+def test_kmeans_keeps_its_cluster_numbers(night):
+    table, _ = points()
+    night(table, KMEANS)
+    numbers = relight.load_model("m@1").predict(table)["prediction"].tolist()
+    for seed in (1, 2, 3):
+        gate = night(table.sample(frac=1, random_state=seed), KMEANS | {"seed": seed})
+        assert gate["promoted"]
+        assert relight.load_model("m@champion").predict(table)["prediction"].tolist() == numbers
+    more = night(table, KMEANS | {"n_clusters": 9})
+    assert (more["promoted"], "model.n_clusters" in more["reason"]) == (False, True)
+
+
+def test_a_standardising_champion_gains_nothing_from_its_own_units(night):
+    table, _ = points()
+    night(table, KMEANS | {"standardize": True})
+    assert night(table / 1000, KMEANS | {"standardize": True})["promoted"]
+
+
+@pytest.mark.parametrize("model", [{"kind": "pca"}, {"kind": "knn", "n_neighbors": 3}])
+def test_a_champion_is_replaced_once_the_data_has_moved(night, model):
+    night(points()[0], model)
+    gate = night(points(seed=1)[0], model)
+    assert gate["promoted"]
+    assert gate["reason"].endswith("better.")
+    assert any(each["drifted"] for each in gate["drift"])
+
+
+def test_a_new_class_counts_against_the_champion(night):
+    table, labels = points()
+    table["y"] = np.array(list("wxyz"))[labels]
+    night(table[labels > 0], XGBOOST, data__target="y")
+    gate = night(table, XGBOOST, data__target="y")
+    assert gate["promoted"]
+    assert gate["champion"]["accuracy"] == pytest.approx(0.75, abs=0.12)
+
+
+def test_what_keeps_a_champion_in_place(night):
+    table, _ = points()
+    night(table, KMEANS, day=5)
+    assert "unchanged since m@1" in night(table, KMEANS, day=6)
+    with pytest.raises(InputError, match=r"drifted.*on_drift"):
+        night(table + 50, KMEANS, day=6, promotion__on_drift="fail")
+    with pytest.raises(InputError, match=r"'c'.*on_schema_change"):
+        night(table[["a", "b"]], KMEANS, day=6)
+    held = {
+        "cannot read": night(table[["a", "b"]], KMEANS, day=6, promotion__on_schema_change="hold"),
+        "challenger a pca model": night(table, {"kind": "pca"}, day=6),
+        "later data": night(table + 50, KMEANS, day=4),
+    }
+    for reason, gate in held.items():
+        assert reason in gate["reason"]
+    assert champion() == 1
+
+
+def test_a_champion_chosen_during_the_night_stays(night, models):
+    table, _ = points()
+    night(table, KMEANS)
+    night(table + 50, KMEANS)
+    gate = night(table + 99, KMEANS, meanwhile=lambda: models("rollback", "m"))
+    assert (gate["promoted"], champion()) == (False, 1)
+
+
+@pytest.mark.parametrize("step", ["promote", "settle"])
+def test_a_night_that_dies_in_the_registry_registers_one_version(night, monkeypatch, step):
+    table, _ = points()
+    night(table, KMEANS)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Registry, step, lambda *_: 1 / 0)
+        night(table + 50, KMEANS)
+    gate = night(table + 50, KMEANS)
+    assert (gate["version"], gate["champion_version"], champion()) == (2, 1, 2)
+
+
+def test_both_are_scored_on_rows_that_neither_trained_on(tmp_path):
+    table, _ = points(1003)
+    table.assign(key=range(1003)).to_parquet(tmp_path / "t.parquet", row_group_size=101)
+    by_id = file_dataset(tmp_path / "t.parquet", KMEANS, id="key")
+    by_content = file_dataset(tmp_path / "t.parquet", KMEANS, exclude=["key"])
+    by_id.row_bytes = 2**26 / 77  # Blocks that begin and end inside a byte.
+    common = common_rows((by_id, by_content), (0.3, 0.6), in_this_process, labelled=False)
+
+    def split(dataset):
+        return np.concatenate([block.read(split=True).split for block in dataset.blocks(53)])
+
+    expected = (split(by_id) < 0.3) & (split(by_content) < 0.6)
+    assert 100 < common.count == expected.sum() < 250
+    for dataset in (by_id, by_content):
+        assert ((split(Marked(dataset, common)) < FRACTION) == expected).all()
+
+
+@pytest.mark.parametrize("model", [XGBOOST, {"kind": "knn"}])
+def test_mlflow_loads_a_version_whose_run_is_gone(night, home, model):
+    import mlflow
+
+    table, labels = points()
+    target = {"data__target": "y"} if model is XGBOOST else {}
+    night(table.assign(y=labels), model, cluster__options={"token": "hunter2"}, **target)
+    (folder,) = (home / "runs").iterdir()
+    expected = relight.load_model(folder).predict(table.assign(y=labels))
+    shutil.rmtree(folder)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{home}/registry/mlflow.db")
+        loaded = mlflow.pyfunc.load_model("models:/m@champion")
+    pd.testing.assert_frame_equal(loaded.predict(table.assign(y=labels)), expected)
+    files = [path for path in (home / "registry").rglob("*") if path.is_file()]
+    assert not [path for path in files if path.suffix == ".pkl" or b"hunter2" in path.read_bytes()]
+
+
+def test_the_models_command(night, models):
+    assert "No models yet" in models()[1]
+    table, _ = points()
+    night(table, KMEANS)
+    assert models("rollback", "m")[0] == 2
+    night(table, KMEANS | {"n_clusters": 2})
+    assert "m@2" in models("list", "m")[1]
+    compared = [line.split() for line in models("compare", "m")[1].splitlines()]
+    assert ["model.n_clusters", "4", "2"] in compared
+    assert (models("promote", "m", 2)[0], champion()) == (0, 2)
+    assert (models("rollback", "m")[0], champion()) == (0, 1)
+    for mistake in (("promote", "m", 7), ("list", "m' or name like '%"), ("compare", "n")):
+        code, said = models(*mistake)
+        assert (code, "It has m." in said or "1, 2" in said) == (2, True)
+
+
+def test_pruning_spares_champions_live_runs_and_other_files(night, models, home):
+    table, _ = points()
+    for clusters in (4, 2, 3, 5):
+        night(table, KMEANS | {"n_clusters": clusters}, recovery__checkpoint_every=1)
+    first, second, third, fourth = (
+        Path(each["folder"]) for each in json.loads(models("list", "--json")[1])
+    )
+    (second / "notes.txt").write_text("mine")
+    with RunFolder.open(str(home / "runs/live"), kind="train", answer="", flow_run_id=""):
+        for folder in (first, second, third, home / "runs/live"):
+            os.utime(folder / "run.json", (0, time.time() - 15 * 86_400))
+        assert str(third) in models("prune", "--dry-run")[1]
+        assert third.exists()
+        models("prune", "--versions", 1)
+    assert (first / "checkpoints").exists()
+    assert [path.name for path in second.iterdir()] == ["notes.txt"]
+    assert (third.exists(), (home / "runs/live").exists()) == (False, True)
+    assert ((fourth / "model").exists(), (fourth / "checkpoints").exists()) == (True, False)
+    assert [each["version"] for each in json.loads(models("list", "--json")[1])] == [1, 4]
+    assert len(list((home / "registry").rglob("MLmodel"))) == 2
