@@ -194,3 +194,16 @@ def test_binary_ids(read, tmp_path):
     batch = read(tmp_path / "x.parquet", "kmeans", id="key").batch
     assert batch.ids.equals(keys)
     assert batch.split[0] != batch.split[1]
+
+
+def test_a_target_of_fractions_stays_regression_in_every_piece(read, table):
+    values = [0.5] + [1, 2] * 200 + [""]
+    reading = read(table(y=values), target="y")
+    assert reading.target == [*values[:-1], None]
+    assert "missing in 1 of the rows" in reading.notices
+
+
+@pytest.mark.parametrize("any_size", ["small"], indirect=True)
+def test_too_many_classes_are_refused(read, table):
+    with pytest.raises(InputError, match="more than 10,000 classes"):
+        read(table(y=range(10_001)), {"kind": "xgboost", "task": "classification"}, target="y")

@@ -5,7 +5,7 @@ from relight.data.columns.kinds import (
     kind_of,
 )
 from relight.data.columns.profile import Profile
-from relight.data.names import MATRIX, listed
+from relight.data.names import MATRIX
 from relight.data.pieces import Layout
 from relight.data.roles import Binding
 
@@ -25,7 +25,11 @@ def describe(
         storage = "sparse" if "sparse" in profiles[MATRIX].traits else "dense"
         shape = f"{storage} matrix of {len(layout.matrix_names):,} columns"
         columns.append(
-            Column(listed(layout.matrix_names, 3), shape, f"{len(schema.features):,} features")
+            Column(
+                ", ".join(layout.matrix_names[:2]) + ", ...",
+                shape,
+                f"{len(schema.features):,} features",
+            )
         )
     for name in dict.fromkeys(filter(None, [*layout.all_columns, binding.target, binding.id])):
         kind: str = kind_of(profiles[name]) if name in profiles else ""

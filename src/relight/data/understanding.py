@@ -57,11 +57,11 @@ class NewSchema:
         """Fractions in the target settle regression, so the scan need not collect its values."""
         target = self.roles.target
         may_regress = isinstance(self.model, XGBoostSpec) and self.model.task != "classification"
-        if target and may_regress and not self._is_text(target, sample.profiles[target]):
-            fractions = "fraction" in sample.profiles[target].traits
-            self.ask = (
-                replace(self.ask, labelled=self.ask.labelled - {target}) if fractions else self.ask
-            )
+        if not (target and may_regress):
+            return
+        profile = sample.profiles[target]
+        if "fraction" in profile.traits and not self._is_text(target, profile):
+            self.ask = replace(self.ask, labelled=self.ask.labelled - {target})
 
     def unlabelled(self, findings: Findings) -> set[str]:
         """Text columns whose labels are incomplete, since some pieces held only numbers."""

@@ -43,10 +43,8 @@ def settle_target(
     text = task != "regression" and holds_text(profile, declared)
     if whole and not text:
         check_values(name, profile, "number", ", or name the column in data.categorical")
-    few = profile.levels is not None and len(profile.levels) <= min(
-        FEW_CLASSES, max(2, profile.numbers // 2)
-    )
-    few = few and profile.labelled_rows == profile.rows
+    levels = profile.levels if profile.labelled_rows == profile.rows else None
+    few = levels is not None and len(levels) <= min(FEW_CLASSES, max(2, profile.numbers // 2))
     categorical = declared or "categorical" in profile.traits
     classify = text or categorical or (few and "fraction" not in profile.traits)
     known = profile.rows - int(profile.bad)

@@ -38,21 +38,23 @@ def skim(
         if not 0 < separators == rows * (dialect.width - 1) or b'"' in data:
             return None
     cells = (np.frombuffer(column.buffers()[2] or b"", np.uint8) for column in columns)
-    if _foreign(text, separator) != sum(_foreign(column, separator) for column in cells):
+    allowed = [separator, *(byte for byte in IN_NUMBERS_OR_LAYOUT if byte in data)]
+    if _foreign(text, allowed) != sum(_foreign(column, allowed) for column in cells):
         return None
-    if _empty_cells(text, separator) != sum(column.null_count for column in columns):
+    empty = _empty_cells(text, separator) + (data.count(b'""') if b'"' in data else 0)
+    if empty != sum(column.null_count for column in columns):
         return None
     return rows, dict(zip(others, columns, strict=True))
 
 
-def _foreign(text: Any, separator: int) -> int:
+def _foreign(text: Any, allowed: list[int]) -> int:
     """Counts the bytes that are neither part of a number nor of the table's layout."""
     count = 0
     for at in range(0, len(text), STEP_BYTES):
         step = text[at : at + STEP_BYTES]
         foreign = step - np.uint8(ord("-")) > ord("9") - ord("-")
-        for allowed in (*IN_NUMBERS_OR_LAYOUT, separator):
-            foreign &= step != allowed
+        for byte in allowed:
+            foreign &= step != byte
         count += int(np.count_nonzero(foreign))
     return count
 
@@ -62,8 +64,7 @@ def _empty_cells(text: Any, separator: int) -> int:
     count = int(text[0] == separator) + int(text[-1] == separator)
     for at in range(0, len(text), STEP_BYTES):
         step = text[at : at + STEP_BYTES + 1]
-        separates, quotes = step == separator, step == ord('"')
-        edges = separates | (step == ord("\n")) | (step == ord("\r"))
-        empty = edges[:-1] & edges[1:] & (separates[:-1] | separates[1:])
-        count += int(np.count_nonzero(empty | (quotes[:-1] & quotes[1:])))
+        separates = step == separator
+        edges = separates | (step <= ord("\r"))
+        count += int(np.count_nonzero(edges[:-1] & edges[1:] & (separates[:-1] | separates[1:])))
     return count
