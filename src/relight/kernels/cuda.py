@@ -1,5 +1,6 @@
 """Compiles the .cu files beside this one with NVRTC, and launches their kernels."""
 
+import re
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -37,10 +38,14 @@ def c_type(x: Array) -> str:
     return "float" if x.dtype == np.float32 else "double"
 
 
-def download(x: Array) -> Array:
-    """Into pooled pinned memory, which costs neither page faults nor a second copy."""
-    pinned = cupy.cuda.alloc_pinned_memory(x.nbytes)
-    return x.get(out=np.frombuffer(pinned, x.dtype, x.size).reshape(x.shape))
+def pinned(count: int) -> tuple[Array, int]:
+    """A float64 host array, and the address by which kernels reach it with no copy."""
+    memory = cupy.cuda.alloc_pinned_memory(8 * count)
+    return np.frombuffer(memory, np.float64, count), int(memory.ptr)
+
+
+def wait() -> None:
+    cupy.cuda.get_current_stream().synchronize()
 
 
 def kernel(file: str, name: str, **constants: int | str) -> Launch:
@@ -68,8 +73,7 @@ def _function(file: str, name: str, macros: str, device: int) -> Any:
 
 @cache
 def _module(file: str, macros: str, device: int) -> Any:
-    folder = Path(__file__).parent
-    source = macros + (folder / "common.cuh").read_text() + (folder / file).read_text()
+    source = macros + _read("common.cuh") + _read(file)
     if "#define HOPPER 1" not in macros:
         return cupy.RawModule(code=source, options=("--std=c++17",))
     with NamedTemporaryFile(suffix=".cubin") as binary:
@@ -78,6 +82,12 @@ def _module(file: str, macros: str, device: int) -> Any:
         module = cupy.RawModule(path=binary.name)
         module.compile()
     return module
+
+
+def _read(file: str) -> str:
+    """With its includes in place, because CuPy's cache would not notice a change to one."""
+    text = Path(__file__).with_name(file).read_text()
+    return re.sub(r'#include "(.+)"', lambda match: _read(match[1]), text)
 
 
 def _compile_for_hopper(source: str) -> bytes:

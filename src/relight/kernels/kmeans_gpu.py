@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from itertools import accumulate
 
 import cupy
 import numpy as np
@@ -13,6 +14,7 @@ from relight.kernels.cuda import Launch, ceil_div
 from relight.kernels.kmeans_plain import Sums
 
 _NARROW_CELLS = 64
+_LEVELS = 2.0**28  # of the fixed-point grid, across a column
 _SHARED_BYTES = 96 * 2**10  # every card from Ampere on has this much
 
 
@@ -22,6 +24,7 @@ class FusedRows:
     def __init__(self, x: Array) -> None:
         self._x = x if x.shape[1] % 4 or x.data.ptr % 16 == 0 else x.copy()
         self._low, self._high, mean = cupy.stack(cuda.column_summary(x)).get()
+        self._device = x.device.id
         self._origin = cupy.asarray(mean.astype(np.float32))
 
     def lloyd(self, centers: NDArray[np.float64]) -> Sums | None:
@@ -30,7 +33,7 @@ class FusedRows:
             return None
         if _is_narrow(centers):
             return self._narrow_sums(centers)
-        return _TensorPass(self._x, centers, self._origin, extent, assign=False).sums()
+        return self._tensor_sums(centers, extent)
 
     def assign(self, centers: NDArray[np.float64]) -> tuple[Array, Array] | None:
         extent = self._extent(centers)
@@ -40,7 +43,7 @@ class FusedRows:
         if _is_narrow(centers):
             self._narrow_scan(centers, None, *answer)
         else:
-            _TensorPass(self._x, centers, self._origin, extent, assign=True).scan(None, *answer)
+            self._tensor_scan(centers, extent, *answer)
         return answer
 
     def _extent(self, centers: NDArray[np.float64]) -> NDArray[np.float64] | None:
@@ -67,9 +70,10 @@ class FusedRows:
 
     def _narrow_sums(self, centers: NDArray[np.float64]) -> Sums:
         k, d = centers.shape
-        by_block = cupy.empty((self._narrow_blocks(), k * (d + 1) + 1))
-        self._narrow_scan(centers, by_block, None, None)
-        totals = cuda.download(by_block).sum(axis=0)
+        by_block, address = cuda.pinned(self._narrow_blocks() * (k * (d + 1) + 1))
+        self._narrow_scan(centers, address, None, None)
+        cuda.wait()
+        totals = by_block.reshape(self._narrow_blocks(), -1).sum(axis=0)
         table = totals[:-1].reshape(k, d + 1)
         return (
             table[:, :d] + table[:, d:] * centers,
@@ -77,88 +81,85 @@ class FusedRows:
             float(totals[-1]),
         )
 
+    def _tensor_sums(self, centers: Array, extent: Array) -> Sums | None:
+        k, d = centers.shape
+        out = self._tensor_scan(centers, extent, None, None)
+        sums, counts = out[: k * d].reshape(k, d), out[k * d : k * (d + 1)].astype(np.int64)
+        inertia = float(out[k * (d + 1) :].sum())
+        # A far outlier can stretch the fixed-point grid until it is coarse beside the clusters.
+        rounding = len(self._x) * float(extent @ extent) * (2 / _LEVELS) ** 2
+        return (sums, counts, inertia) if rounding <= 1e-5 * inertia else None
+
+    def _tensor_scan(self, centers: Array, extent: Array, labels: Array, distances: Array) -> Array:
+        """Fills `labels` and `distances` if given; else returns sums, counts and inertia terms."""
+        (n, d), k, assign = self._x.shape, len(centers), labels is not None
+        plan = _plan(k, d, assign, self._device, cuda.capability())
+        blocks = min(ceil_div(n, plan.threads), plan.blocks)
+        scale = float(power_of_two_below(2.0**14 / extent.max()))
+        given, given_at = cuda.pinned((k + 1) * d)
+        given[: k * d] = centers.ravel()
+        given[k * d :] = power_of_two_below(_LEVELS / np.maximum(extent, 1e-25))
+        out, out_at = cuda.pinned(k * (d + 2) + blocks * plan.threads // 32)
+        memory = cupy.cuda.alloc(plan.offsets[-1])
+        workspace = [memory.ptr + offset for offset in plan.offsets[:-1]]
+
+        plan.prepare(plan.padded_k // 8, 256, given_at, k, self._origin, scale, *workspace)
+        outputs = out_at + 8 * k * (d + 2), labels, distances
+        arguments = self._x, n, k, scale, *workspace, *outputs
+        plan.scan(blocks, plan.threads, *arguments, shared=plan.shared_bytes)
+        if not assign:
+            plan.finish(ceil_div(k, 8), 256, k, *workspace, out_at)
+        cuda.wait()
+        return out
+
 
 def _is_narrow(centers: NDArray[np.float64]) -> bool:
     return centers.size + len(centers) <= _NARROW_CELLS
 
 
 @dataclass(frozen=True)
-class _Layout:
+class _Plan:
     """How kmeans_tensor.cu is built and launched for one shape of centres."""
 
     prepare: Launch
     scan: Launch
     finish: Launch
-    tile: int
+    padded_k: int
     threads: int
     blocks: int
-    packed_bytes: int
     shared_bytes: int
+    offsets: list[int]
+    """Where each array of its WORKSPACE starts in one allocation, and where the last ends."""
 
 
 @lru_cache(maxsize=64)
-def _layout(k: int, d: int, assign: bool, device: int, capability: int) -> _Layout:
+def _plan(k: int, d: int, assign: bool, device: int, capability: int) -> _Plan:
     steps = ceil_div(d, 16) if d <= 128 else 4
-
-    def packed_bytes(centers: int) -> int:
-        return centers * ceil_div(d, 16 * steps) * (32 * steps + 8)
-
-    tile, warps, blocks = 32, 16, 1
-    shared_bytes = packed_bytes(tile * ceil_div(k, tile)) + 4 * k * (2 * d + 1)
+    chunks, chunk_bytes = ceil_div(d, 16 * steps), 32 * steps + 8
+    shared_bytes = 32 * ceil_div(k, 32) * chunks * chunk_bytes + 4 * k * (2 * d + 1)
     resident = shared_bytes <= _SHARED_BYTES
-    if not resident:
-        tile, warps, blocks = 64, 4, 3
-        shared_bytes = 2 * tile * (32 * steps + 8)
-    macros = {"D": d, "STEPS": steps, "TILE": tile, "WARPS": warps, "BLOCKS": blocks}
+    tile, warps, per_multiprocessor = (32, 16, 1) if resident else (64, 4, 3)
+    macros = {"D": d, "STEPS": steps, "TILE": tile, "WARPS": warps, "BLOCKS": per_multiprocessor}
     macros |= {"RESIDENT": int(resident), "ASSIGN": int(assign)}
-    macros["HOPPER"] = int(capability == 90 and not resident)
+    macros |= {"HOPPER": int(capability == 90 and not resident)}
     kernel = partial(cuda.kernel, "kmeans_tensor.cu", **macros)
-    return _Layout(
-        *(kernel("prepare"), kernel("scan"), kernel("finish")),
-        *(tile, 32 * warps, blocks * cuda.multiprocessors()),
-        *(packed_bytes(tile * ceil_div(k, tile)), shared_bytes),
+
+    tiles, blocks = ceil_div(k, tile), per_multiprocessor * cuda.multiprocessors()
+    sizes = {
+        "stages": tiles * tile * chunks * chunk_bytes,
+        **dict.fromkeys(["shift", "gains"], 64 * steps * chunks),
+        **dict.fromkeys(["high", "low", "levels"], 4 * k * d),
+        "table": 4 * k * (d + 1),
+        "totals": 8 * k * (d + 1),
+        "marks": 8 * blocks * 32 * warps * tiles,
+    }
+    return _Plan(
+        prepare=kernel("prepare"),
+        scan=kernel("scan"),
+        finish=kernel("finish"),
+        padded_k=tiles * tile,
+        threads=32 * warps,
+        blocks=blocks,
+        shared_bytes=shared_bytes if resident else 2 * tile * chunk_bytes,
+        offsets=list(accumulate((256 * ceil_div(n, 256) for n in sizes.values()), initial=0)),
     )
-
-
-class _TensorPass:
-    """One launch of kmeans_tensor.cu, with the centres laid out for it."""
-
-    def __init__(
-        self, x: Array, centers: Array, origin: Array, extent: Array, *, assign: bool
-    ) -> None:
-        (n, d), k = x.shape, len(centers)
-        self._shape = k, d
-        self._layout = layout = _layout(k, d, assign, x.device.id, cuda.capability())
-        self._blocks, tiles = (
-            min(ceil_div(n, layout.threads), layout.blocks),
-            ceil_div(k, layout.tile),
-        )
-        self._gains = power_of_two_below(2.0**28 / np.maximum(extent, 1e-25))
-        scale = float(power_of_two_below(2.0**14 / extent.max()))
-
-        uploaded = cupy.asarray(np.concatenate([centers, self._gains[None]]))
-        stages, shift = cupy.empty(layout.packed_bytes, np.uint8), cupy.empty(d + 64, np.float32)
-        self._parts = cupy.empty(k * d, np.float32), cupy.empty(k * d, np.float32)
-        tables = cupy.empty(k * (d + 1), np.int32), cupy.empty(k * (d + 1), np.int64)
-        outputs = stages, shift, *self._parts, *tables
-        layout.prepare(tiles * layout.tile // 8, 256, uploaded, k, origin, scale, *outputs)
-        marks = cupy.empty(self._blocks * layout.threads * tiles, np.uint64)
-        self._tally = uploaded[k], *tables
-        self._inputs = x, n, k, stages, shift, scale, *self._parts, marks, *self._tally
-
-    def scan(self, inertia: Array, labels: Array, distances: Array) -> None:
-        layout, arguments = self._layout, (*self._inputs, inertia, labels, distances)
-        layout.scan(self._blocks, layout.threads, *arguments, shared=layout.shared_bytes)
-
-    def sums(self) -> Sums | None:
-        k, d = self._shape
-        cells = k * (d + 1)
-        out = cupy.empty(cells + k + self._blocks * self._layout.threads // 32)
-        self.scan(out[cells + k :], None, None)
-        self._layout.finish(ceil_div(k, 8), 256, k, *self._tally, *self._parts, out)
-        # A far outlier can stretch the fixed-point grid until it is coarse beside the clusters.
-        least_inertia = 1e6 * len(self._inputs[0]) * (self._gains**-2.0).sum()
-        host = cuda.download(out)
-        sums, counts = host[: k * d].reshape(k, d), host[k * d : cells].astype(np.int64)
-        inertia = float(host[cells:].sum())
-        return (sums, counts, inertia) if inertia >= least_inertia else None
