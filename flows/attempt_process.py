@@ -3,6 +3,7 @@
 Workers import this module again, so it imports little until it runs.
 """
 
+import importlib
 import multiprocessing.forkserver
 import os
 import pickle
@@ -20,6 +21,8 @@ def main(scratch: Path, pipe: int, preload: list[str]) -> None:
         multiprocessing.set_forkserver_preload(preload)
         multiprocessing.forkserver.ensure_running()
 
+    # Dask sets up its log only if it is imported before Prefect sets up its own.
+    importlib.import_module("distributed")
     from relight.cluster.evidence import STACKS, dump_stacks_on_signal
     from relight.cluster.link import Sender
 

@@ -1,0 +1,156 @@
+"""Whole jobs on a real GPU, with real failures."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import relight
+from support.runs import Command, write_job
+
+pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("prefect_url")]
+
+SMALL_SHARE = {"device": "gpu", "gpu_memory_limit": "6GiB"}
+BLOBS = {"kind": "blobs", "n_samples": 200_000, "n_features": 16, "cluster_std": 1.0}
+
+
+def run(folder, *flags, env=None, cluster=None, **tables):
+    folder.mkdir(exist_ok=True)
+    job = write_job(folder / "job.toml", cluster=SMALL_SHARE | (cluster or {}), **tables)
+    command = Command("run", job, *flags, out=folder / "out", env=env).finish()
+    command.assert_left_nothing()
+    print(command.stdout, [(each["cause"], each["plan"]) for each in command.result["attempts"]])
+    return command
+
+
+def final_plan(command):
+    plan = command.result["attempts"][-1]["plan"]
+    return plan["engine"], plan["device"], plan["protocol"]
+
+
+@pytest.fixture
+def digits(tmp_path):
+    from sklearn.datasets import load_digits
+
+    load_digits(as_frame=True).frame.to_parquet(tmp_path / "digits.parquet")
+    return {"path": tmp_path / "digits.parquet", "target": "target"}
+
+
+@pytest.fixture
+def without_ucx(tmp_path):
+    """An environment in which UCXX is not installed."""
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site/sitecustomize.py").write_text(
+        "import sys\nsys.modules['distributed_ucxx'] = None\n"
+    )
+    return {"PYTHONPATH": str(tmp_path / "site")}
+
+
+@pytest.mark.parametrize(
+    ("engine", "protocol"), [("cuml", "tcp"), ("blockwise", "tcp"), ("cuml", "ucx")]
+)
+def test_demo(tmp_path, engine, protocol):
+    settings = [f"model.engine={engine}", f"cluster.protocol={protocol}"]
+    flags = [f"--set={each}" for each in (*settings, "cluster.gpu_memory_limit=6GiB")]
+    demo = Command("demo", *flags, out=tmp_path / "out").finish()
+    print(demo.stdout, demo.events("cluster-up"))
+    assert demo.causes == [None], demo.stderr
+    assert final_plan(demo) == (engine, "gpu", protocol)
+    assert demo.result["metrics"]["adjusted_rand"] >= 0.99
+    assert len(demo.predictions()) == 1_000_000
+    demo.assert_left_nothing()
+
+
+def test_xgboost_learns_digits(tmp_path, digits):
+    trained = run(tmp_path, data=digits, model={"kind": "xgboost"})
+    assert trained.causes == [None], trained.stderr
+    assert final_plan(trained) == ("xgboost", "gpu", "tcp")
+    assert trained.result["metrics"]["accuracy"] >= 0.93
+    on_cpu = relight.load_model(trained.out).predict(pd.read_parquet(digits["path"]))
+    assert on_cpu["prediction"].tolist() == trained.predictions()["prediction"].tolist()
+
+
+def test_cuml_falls_back_when_nccl_refuses_two_workers_on_one_card(tmp_path):
+    model = {"kind": "kmeans", "n_clusters": 5, "engine": "cuml"}
+    trained = run(tmp_path, data=BLOBS, model=model, cluster={"n_workers": 2})
+    assert set(trained.causes[:-1]) == {"nccl"}
+    assert final_plan(trained) == ("blockwise", "gpu", "tcp")
+    assert trained.result["metrics"]["adjusted_rand"] >= 0.99
+    assert "Fallback" in trained.stdout
+
+
+def test_xgboost_falls_back_to_one_worker_on_one_card(tmp_path, digits):
+    trained = run(tmp_path, data=digits, model={"kind": "xgboost"}, cluster={"n_workers": 2})
+    assert set(trained.causes[:-1]) == {"nccl"}
+    assert final_plan(trained) == ("xgboost", "gpu", "tcp")
+    assert trained.result["attempts"][-1]["plan"]["n_workers"] == 1
+    assert trained.result["metrics"]["accuracy"] >= 0.93
+
+
+def test_a_pool_too_small_for_the_data_shrinks_the_plan(tmp_path):
+    """Relight plans for 6 GiB and is not told of the pool's limit, so allocation really fails."""
+    trained = run(
+        tmp_path,
+        data=BLOBS | {"n_samples": 8_000_000, "n_features": 64},
+        model={"kind": "kmeans", "n_clusters": 5},
+        cluster={"options": {"rmm_maximum_pool_size": "1500MiB"}},
+    )
+    assert set(trained.causes[:-1]) == {"device-memory"}
+    assert final_plan(trained) == ("blockwise", "gpu", "tcp")
+    assert trained.result["metrics"]["adjusted_rand"] >= 0.99
+
+
+def test_the_gpu_memory_drill_is_survived(tmp_path):
+    model = {"kind": "kmeans", "n_clusters": 5}
+    trained = run(tmp_path, "--drill=exhaust-gpu-memory", data=BLOBS, model=model)
+    assert trained.causes == ["device-memory", None]
+    assert trained.result["metrics"]["adjusted_rand"] >= 0.99
+
+
+def test_missing_ucx_restarts_on_tcp(tmp_path, without_ucx):
+    model = {"kind": "pca", "n_components": 3, "engine": "cuml"}
+    trained = run(tmp_path, data=BLOBS, model=model, cluster={"protocol": "ucx"}, env=without_ucx)
+    assert trained.causes == ["ucx", None]
+    assert final_plan(trained) == ("cuml", "gpu", "tcp")
+    clean = run(tmp_path / "clean", data=BLOBS, model=model | {"engine": "blockwise"})
+    np.testing.assert_allclose(
+        trained.result["metrics"]["explained_variance"],
+        clean.result["metrics"]["explained_variance"],
+        rtol=1e-4,
+    )
+
+
+def test_cuml_neighbours_with_broken_ucx_finish_on_blockwise(tmp_path):
+    data, model = BLOBS | {"n_samples": 20_000}, {"kind": "knn", "engine": "cuml"}
+    broken = run(tmp_path, data=data, model=model, env={"UCX_NET_DEVICES": "nosuchdevice0"})
+    assert set(broken.causes[:-1]) == {"ucx"}
+    assert final_plan(broken) == ("blockwise", "gpu", "tcp")
+    healthy = run(tmp_path / "healthy", data=data, model=model)
+    assert healthy.causes == [None], healthy.stderr
+    ours, theirs = (np.stack(each.predictions()["neighbors"]) for each in (broken, healthy))
+    assert (ours == theirs).mean() >= 0.9999
+
+
+def test_a_graph_killed_midway_resumes(tmp_path):
+    tables = {
+        "data": BLOBS | {"n_samples": 400_000, "n_features": 128},
+        "model": {"kind": "knn"},
+        "output": {"chunk_rows": 4000},
+    }
+    killed = run(tmp_path, "--drill=kill-worker@predict", **tables)
+    assert killed.causes == ["worker-lost", None]
+    before, after = (
+        {event["start"] for event in killed.events("chunk-done") if event["attempt"] == number}
+        for number in (1, 2)
+    )
+    assert before and after and not before & after
+    clean = run(tmp_path / "clean", **tables)
+    assert (relight.load_graph(killed.out) != relight.load_graph(clean.out)).nnz == 0
+    assert len(killed.predictions()) == 400_000
+
+
+def test_doctor_passes():
+    doctor = Command("doctor", "--json", "--set=cluster.gpu_memory_limit=6GiB").finish()
+    print(doctor.stdout)
+    assert json.loads(doctor.stdout)["ok"]
