@@ -78,21 +78,26 @@ class _CumlSearch:
 
     def _one_batch(self, queries: Array, k: int) -> Neighbors:
         compute, metric = self._compute, self._metric
+        # cuML wants more rows, and more queries, than the candidates that it is asked for.
+        most = min(_MOST_CANDIDATES, self.model.n_rows - 1, *self._x.chunks[0])
+        count = min(k + _SPARE_CANDIDATES, most)
+        if not k <= count < len(queries):
+            return self._blockwise(queries, k)
         sent = send(compute, self._worker, queries)
-        count = min(k + _SPARE_CANDIDATES, _MOST_CANDIDATES, *self._x.chunks[0])
         candidates = send(compute, self._worker, self._candidates(sent, queries.shape, count))
         measure = partial(_measure, self._offsets, metric)
         exact = self._shards.fold(measure, _either, sent, candidates)
         padding = np.full((len(queries), k), -1, np.int64), np.full((len(queries), k), np.inf)
         indices, distances = merge_neighbors(padding, exact)
-        unsure = ~np.isfinite(exact[1]).all(axis=1) | ~np.isfinite(distances[:, -1])
-        if count < self.model.n_rows:
-            unsure |= self._could_hide_a_row(queries, distances[:, -1], exact[1])
+        unsure = ~np.isfinite(exact[1]).all(axis=1)
+        unsure |= self._could_hide_a_row(queries, distances[:, -1], exact[1])
         if unsure.any():
-            again = send(compute, self._worker, queries[unsure])
-            settled = self._shards.fold(_search, merge_neighbors, again, k, metric)
-            indices[unsure], distances[unsure] = settled
+            indices[unsure], distances[unsure] = self._blockwise(queries[unsure], k)
         return indices, distances
+
+    def _blockwise(self, queries: Array, k: int) -> Neighbors:
+        sent = send(self._compute, self._worker, queries)
+        return self._shards.fold(_search, merge_neighbors, sent, k, self._metric)
 
     def _candidates(self, queries: Future[Any], shape: tuple[int, int], count: int) -> Integers:
         """By cuML's numbers, with -1 for any that it repeats."""
