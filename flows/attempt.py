@@ -71,6 +71,8 @@ def _report(site: Site, error: Exception) -> None:
             advice="",
             lasting=True,
         )
-    site.link.send("error", traceback=traceback.format_exc(), diagnosis=diagnosis)
+    # Our own errors repeat their diagnosis, which would then be quoted twice.
+    trace = "".join(traceback.format_tb(error.__traceback__)) if diagnosis else None
+    site.link.send("error", traceback=trace or traceback.format_exc(), diagnosis=diagnosis)
     flush_records(2)
     time.sleep(FAREWELL_SECONDS)

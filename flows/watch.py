@@ -28,6 +28,7 @@ from relight.flows.order import Order
 from relight.flows.settle import settle_command
 
 TICK_SECONDS = 0.25
+SEARCH_SECONDS = 2.0
 AFTERMATH_SECONDS = 0.7
 """An error or a death is often the first sign of something else: wait for the rest."""
 LOCAL_GRACE, ATTACHED_GRACE, CLUSTER_CLASS_GRACE = 2.0, 3.0, 60.0
@@ -102,7 +103,7 @@ class _Watch:
             earlier_stalls=earlier_stalls,
         )
         self._driver = CpuMeter(psutil.Process(group.process.pid))
-        self._measured_at = 0.0
+        self._measured_at = self._searched_at = 0.0
         self._log_position = 0
         self._workers: dict[int, str] = {}
         self._memory: list[MemorySample] = []
@@ -145,6 +146,9 @@ class _Watch:
             with suppress(psutil.NoSuchProcess):
                 if (cpu := self._driver.read()) is not None:
                     self._watchdog.see_driver(cpu, now)
+        if now - self._searched_at >= SEARCH_SECONDS:
+            self._searched_at = now
+            self._watchdog.see_stopped(self._group.any_stopped(), now)
 
     def _hear(self, message: Message, now: float) -> None:
         match message["event"]:
@@ -156,6 +160,8 @@ class _Watch:
                 self._watchdog.enter(message["stage"], now)
             case "progress":
                 self._watchdog.progress(now, whole_step=message["whole_step"])
+            case "check":
+                self._watchdog.progress(now)
             case "cluster-up":
                 self._workers = {each["pid"]: each["name"] for each in message["workers"]}
             case "outcome":
@@ -188,7 +194,9 @@ class _Watch:
             reported = Diagnosis(**self._error["diagnosis"])
             observed = reported if reported.lasting else observed or reported
         if code is not None and code < 0 and not self._error:
-            observed = watchdog.driver_died(f"was ended by {signal.Signals(-code).name}")
+            who = "The attempt's process" + (", which holds the scheduler," if self._local else "")
+            seen = f"{who} was ended by {signal.Signals(-code).name}."
+            observed = watchdog.observation("worker-lost", seen)
         if self._workers and not self._local and code is None:
             traces.ask_for_worker_logs(self._scratch)
         logs = traces.read_logs(self._scratch)

@@ -1,12 +1,14 @@
 """Predict every row exactly once, in chunks, skipping those already committed."""
 
+import math
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
 import dask
-from distributed import as_completed
+from distributed import wait
 from prefect.context import FlowRunContext
 from prefect.settings import get_current_settings
 
@@ -18,8 +20,8 @@ from relight.store.predictions import Predictions, Rows, unfinished
 from relight.tasks.records import flush_records
 from relight.tasks.stage import Site, stage
 
-TASKS_PER_WORKER = 8
-"""A Prefect task is too heavy to spend one on each of thousands of chunks."""
+CHUNKS_PER_TASK, MOST_TASKS_PER_WORKER = 16, 8
+"""A Prefect task is too heavy to spend one on each chunk."""
 
 
 def predict(site: Site, engine: Engine, model: Model, dataset: Dataset, *, own_rows: bool) -> None:
@@ -33,7 +35,8 @@ def predict(site: Site, engine: Engine, model: Model, dataset: Dataset, *, own_r
     predictor = engine.predictor(model, dataset, own_rows=own_rows)
     wanted = unfinished(_ranges(site, dataset, predictor), finished)
     device = site.plan.device if predictor.on_worker else "cpu"
-    size = -(-len(wanted) // (TASKS_PER_WORKER * len(site.compute.workers)))
+    share = math.ceil(len(wanted) / len(site.compute.workers))
+    size = math.ceil(share / min(math.ceil(share / CHUNKS_PER_TASK), MOST_TASKS_PER_WORKER))
     groups = [
         Chunks(
             [dataset.block(*rows) for rows in wanted[first : first + size]],
@@ -70,15 +73,18 @@ class _Tally:
             self._site.link.send("chunk-done", start=rows[0], stop=rows[1])
             self._site.progress(self._done, self._total, whole_step=True)
 
-    def add_and_rehearse(self, rows: Rows) -> None:
-        self.add(rows)
-        self._site.rehearse("predict")
+    def rehearse(self, *more: Rows) -> None:
+        """Add these chunks; then fire the drill, if any chunk is done."""
+        for rows in more:
+            self.add(rows)
+        if self._seen:
+            self._site.rehearse("predict")
 
 
 @stage
 def predict_chunks(chunks: Chunks, tally: _Tally | None = None) -> None:
     if tally:
-        chunks.write(tally.add_and_rehearse)
+        chunks.write(tally.rehearse)
     else:
         chunks.write_on_worker()
 
@@ -101,11 +107,14 @@ def _write_on_workers(site: Site, groups: Sequence[Chunks], tally: _Tally) -> No
         runner: Any = context.task_runner
         site.cleanup.callback(runner.client.close)
         site.cleanup.callback(client.run, flush_records, 5, workers=workers, on_error="ignore")
-    for future in as_completed(pending):
-        outcome, chunks = pending[future]
-        outcome.result()  # Prefect's wait() would swallow the error.
-        for block in chunks.blocks:
-            tally.add_and_rehearse((block.start, block.stop))
+    while pending:
+        with suppress(TimeoutError):
+            wait(list(pending), timeout=0.05 if site.drill else None, return_when="FIRST_COMPLETED")
+        tally.rehearse()
+        for future in [future for future in pending if future.done()]:
+            outcome, chunks = pending.pop(future)
+            outcome.result()  # Prefect's wait() would swallow the error.
+            tally.rehearse(*((block.start, block.stop) for block in chunks.blocks))
     client.unsubscribe_topic(topic)
 
 

@@ -5,6 +5,7 @@ import pytest
 from relight.flows.server import NO_TELEMETRY, start_server
 from support.clusters import cpu_cluster, gpu_cluster
 from support.machine import has_gpu
+from support.wheel import build_wheel
 
 
 def pytest_collection_modifyitems(items):
@@ -33,6 +34,7 @@ def _private_state(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith(("PREFECT_", "MLFLOW_"))]:
             patch.delenv(name)
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # Tests start many interpreters.
         patch.setenv("RELIGHT_HOME", str(tmp_path_factory.mktemp("relight-home")))
         patch.setenv("PREFECT_HOME", str(tmp_path_factory.mktemp("prefect-home")))
         for name, value in NO_TELEMETRY.items():
@@ -52,3 +54,8 @@ def prefect_url(_shared_server, monkeypatch, tmp_path):
     monkeypatch.setenv("PREFECT_API_URL", _shared_server)
     monkeypatch.setenv("RELIGHT_HOME", str(tmp_path / "home"))
     return _shared_server
+
+
+@pytest.fixture(scope="session")
+def wheel(tmp_path_factory):
+    return build_wheel(tmp_path_factory.mktemp("checkout"))

@@ -18,15 +18,16 @@ pytestmark = pytest.mark.usefixtures("prefect_url")
 
 # Overlapping blobs and no tolerance: the fit takes all its steps, and each one moves the centres.
 KMEANS = {
-    "data": {"kind": "blobs", "n_samples": 120_000, "n_features": 8, "cluster_std": 6.0},
-    "model": {"kind": "kmeans", "n_clusters": 24, "max_iter": 80, "tol": 0},
+    "data": {"kind": "blobs", "n_samples": 60_000, "n_features": 8, "cluster_std": 6.0},
+    "model": {"kind": "kmeans", "n_clusters": 24, "max_iter": 60, "tol": 0},
     "cluster": {"device": "cpu", "n_workers": 2, "memory_limit": "1GiB"},
     "recovery": {"checkpoint_every": 2},
-    "output": {"chunk_rows": 2000},
+    "output": {"chunk_rows": 500},
 }
 XGBOOST = KMEANS | {
     "data": {"kind": "blobs", "n_samples": 20_000, "n_features": 8, "cluster_std": 6.0},
-    "model": {"kind": "xgboost", "rounds": 60},
+    "model": {"kind": "xgboost", "task": "regression", "rounds": 40},
+    "output": {},
 }
 
 
@@ -118,7 +119,7 @@ def test_a_kill_during_inference_repeats_no_chunk(tmp_path, clean_run):
     run.finish()
     assert run.causes == ["worker-lost", None]
     assert run.result["attempts"][0]["stage"] == "predict"
-    assert run.result["attempts"][1]["resumed_from"] == 80
+    assert run.result["attempts"][1]["resumed_from"] == 60
     assert {path: path.stat().st_mtime_ns for path in committed} == committed
     assert_same_answer(run, clean_run(KMEANS))
 

@@ -37,16 +37,6 @@ def digits(tmp_path):
     return {"path": tmp_path / "digits.parquet", "target": "target"}
 
 
-@pytest.fixture
-def without_ucx(tmp_path):
-    """An environment in which UCXX is not installed."""
-    (tmp_path / "site").mkdir()
-    (tmp_path / "site/sitecustomize.py").write_text(
-        "import sys\nsys.modules['distributed_ucxx'] = None\n"
-    )
-    return {"PYTHONPATH": str(tmp_path / "site")}
-
-
 @pytest.mark.parametrize(
     ("engine", "protocol"), [("cuml", "tcp"), ("blockwise", "tcp"), ("cuml", "ucx")]
 )
@@ -126,7 +116,9 @@ def test_cuml_neighbours_with_broken_ucx_finish_on_blockwise(tmp_path):
     broken = run(tmp_path, data=data, model=model, env={"UCX_NET_DEVICES": "nosuchdevice0"})
     assert set(broken.causes[:-1]) == {"ucx"}
     assert final_plan(broken) == ("blockwise", "gpu", "tcp")
-    healthy = run(tmp_path / "healthy", data=data, model=model)
+    forgetful = {"RELIGHT_HOME": str(tmp_path / "other-home")}
+    healthy = run(tmp_path / "healthy", data=data, model=model, env=forgetful)
+    assert final_plan(healthy) == ("cuml", "gpu", "tcp")
     assert healthy.causes == [None], healthy.stderr
     ours, theirs = (np.stack(each.predictions()["neighbors"]) for each in (broken, healthy))
     assert (ours == theirs).mean() >= 0.9999

@@ -9,6 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
+import psutil
+
 from relight.cluster import guard
 
 
@@ -59,6 +61,13 @@ class ProcessGroup:
     def members(self) -> list[int]:
         # The group's id is ours for as long as its leader has not been reaped.
         return guard.members(self._guard.pid) if self._guard.returncode is None else []
+
+    def any_stopped(self) -> bool:
+        for pid in self.members():
+            with suppress(psutil.Error):
+                if psutil.Process(pid).status() == psutil.STATUS_STOPPED:
+                    return True
+        return False
 
     def signal(self, pid: int, number: int) -> None:
         """Signal a process, but only if it belongs to this group."""

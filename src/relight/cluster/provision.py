@@ -60,7 +60,14 @@ def provision(
     wanted = plan.model_copy(update={"excluded": ()}) if spec.local else plan
     addresses = remote.await_workers(client, wanted, attached=spec.attached)
     stacks = scratch / "stacks" if spec.local else None
-    workers = meet(client, addresses, env=plan.env, stacks=stacks, wait_for_all=not spec.attached)
+    workers = meet(
+        client,
+        addresses,
+        env=plan.env,
+        stacks=stacks,
+        wait_for_all=not spec.attached,
+        notify=notify,
+    )
     if silent := sorted(set(addresses) - {worker.address for worker in workers}):
         notify(f"Leaving out workers that run no task: {', '.join(silent)}.")
     workers = workers[: plan.n_workers]

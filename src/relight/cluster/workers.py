@@ -2,7 +2,6 @@
 
 import os
 import socket
-import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -11,11 +10,14 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-from distributed import Client, get_worker, wait
+from distributed import Client, get_worker
 
+from relight.cluster.checks.facts import pool_bytes
 from relight.cluster.evidence import dump_stacks_on_signal
 from relight.cluster.gpus import Gpu, visible_gpus
 from relight.cluster.machine import installed
+from relight.core.errors import DiagnosedError
+from relight.core.watchdog import observation
 
 STRAGGLER_SECONDS = 15.0
 
@@ -66,18 +68,32 @@ def meet(
     env: dict[str, str],
     stacks: Path | None,
     wait_for_all: bool,
+    notify: Callable[[str], None],
 ) -> list[Worker]:
     """Prepare the workers, in name order. A task does it, so a blocked worker does not answer."""
-    futures = [
-        client.submit(_prepare, env, stacks, workers=[address], pure=False, priority=100)
+    futures = {
+        address: client.submit(_prepare, env, stacks, workers=[address], pure=False, priority=100)
         for address in addresses
-    ]
-    wait(futures, return_when="ALL_COMPLETED" if wait_for_all else "FIRST_COMPLETED")
-    deadline = time.monotonic() + STRAGGLER_SECONDS
-    while not all(future.done() for future in futures) and time.monotonic() < deadline:
-        time.sleep(0.05)
-    workers: list[Worker] = [future.result() for future in futures if future.done()]
-    client.cancel(futures)
+    }
+    began = last_answer = time.monotonic()
+    workers: list[Worker] = []
+    while futures:
+        time.sleep(0.03)
+        now = time.monotonic()
+        for address in [address for address, future in futures.items() if future.done()]:
+            workers.append(futures.pop(address).result())
+            last_answer = now
+        if now - began < 1:
+            continue
+        if gone := futures.keys() - roster(client).keys():
+            seen = f"The worker at {', '.join(sorted(gone))} died as it started."
+            raise DiagnosedError(observation("worker-lost", seen))
+        if not wait_for_all and now - last_answer > STRAGGLER_SECONDS:
+            if workers:
+                break
+            notify("Waiting for the cluster: every worker is busy with other work, or stuck.")
+        time.sleep(0.3)
+    client.cancel(list(futures.values()))
     return sorted(workers, key=lambda worker: (len(worker.name), worker.name))
 
 
@@ -98,16 +114,5 @@ def _prepare(env: dict[str, str], stacks: Path | None) -> Worker:
         memory_limit=worker.memory_manager.memory_limit or psutil.virtual_memory().total,
         gpu=gpus[0] if gpus else None,
         pinned_to_gpu="CUDA_VISIBLE_DEVICES" in os.environ,
-        pooled=_pool_size(),
+        pooled=pool_bytes() if gpus else 0,
     )
-
-
-def _pool_size() -> int:
-    if not (rmm := sys.modules.get("rmm")):
-        return 0
-    with suppress(Exception):  # There is no pool to ask on a machine without a GPU.
-        resource = rmm.mr.get_current_device_resource()
-        while not hasattr(resource, "pool_size"):
-            resource = resource.upstream_mr
-        return int(resource.pool_size())
-    return 0

@@ -9,10 +9,10 @@ from relight.core.first_plan import Machine, cpu_workers
 from relight.core.job import Job
 from relight.core.plan import Plan
 from relight.core.result import Attempt
+from relight.core.signatures_comms import PLAIN_UCX
 
 # The same plan may well work the next time.
 PASSING: set[Cause] = {"worker-lost", "stall", "network", "gpu-fault", "unknown"}
-PLAIN_UCX = {"UCX_TLS": "tcp,cuda_copy"}
 NCCL_SOCKETS = {
     "NCCL_NET": "Socket",
     "NCCL_IB_DISABLE": "1",
@@ -135,6 +135,8 @@ def _diagnosis(attempt: Attempt) -> Diagnosis:
 
 
 def _ucx(failure: _Failure) -> Remedies:
+    if failure.plan.protocol != "ucx" and failure.plan.engine != "cuml":
+        return
     if failure.machine.has_ucx or not failure.job.cluster.local:
         yield from failure.with_indicated_settings()
         yield from failure.with_settings(PLAIN_UCX, "Trying plainer UCX transports")
@@ -144,13 +146,22 @@ def _ucx(failure: _Failure) -> Remedies:
 
 
 def _nccl(failure: _Failure) -> Remedies:
-    if not NCCL_SOCKETS.items() <= failure.plan.env.items():
+    plan = failure.plan
+    if plan.engine == "cuml" or (
+        plan.engine == "xgboost" and plan.device == "gpu" and plan.n_workers != 1
+    ):
+        yield from _other_nccl_settings(failure)
+        yield from failure.without_collective()
+    yield from failure.on_cpus()
+
+
+def _other_nccl_settings(failure: _Failure) -> Remedies:
+    # Suspects are workers that share a GPU, which no setting mends.
+    if not (failure.diagnosis.suspects or NCCL_SOCKETS.items() <= failure.plan.env.items()):
         if not any(key.startswith("NCCL_") for key in failure.plan.env):
             yield from failure.with_indicated_settings()
         loopback = {"NCCL_SOCKET_IFNAME": "lo"} if failure.job.cluster.local else {}
         yield from failure.with_settings(NCCL_SOCKETS | loopback, "Trying NCCL over plain sockets")
-    yield from failure.without_collective()
-    yield from failure.on_cpus()
 
 
 def _less_memory(failure: _Failure) -> Remedies:
@@ -165,8 +176,9 @@ def _less_memory(failure: _Failure) -> Remedies:
 
 
 def _device_memory(failure: _Failure) -> Remedies:
-    yield from _less_memory(failure)
-    yield from failure.on_cpus()
+    if failure.plan.device == "gpu":
+        yield from _less_memory(failure)
+        yield from failure.on_cpus()
 
 
 def _host_memory(failure: _Failure) -> Remedies:

@@ -11,7 +11,7 @@ UCX_ADVICE = (
     '(tcp,cuda_copy is the plainest), or set cluster.protocol = "tcp".'
 )
 UCX_MISSING_ADVICE = (
-    "Install UCX for Dask on every machine: pip install 'relight[cu13]' (or [cu12]) brings "
+    "Install UCX for Dask on every machine: Relight's cu12 or cu13 extra brings "
     'distributed-ucxx and libucx. Or set cluster.protocol = "tcp".'
 )
 NETWORK_ADVICE = (

@@ -11,8 +11,7 @@ VERSIONS_ADVICE = (
     "Python, Dask, Relight and their dependencies everywhere."
 )
 GPU_PACKAGES_ADVICE = (
-    "Install the GPU packages on every machine: pip install 'relight[cu13]', or 'relight[cu12]' "
-    "for a CUDA 12 driver."
+    "Install the GPU packages on every machine: Relight's cu13 extra, or cu12 for a CUDA 12 driver."
 )
 DRIVER_ADVICE = (
     "CUDA cannot use a GPU here. Check that nvidia-smi works (in a container, pass --gpus all), "

@@ -1,10 +1,12 @@
 """Sum up a run's attempts for the person who reads about it in the morning."""
 
+import textwrap
 from collections.abc import Sequence
 
 from relight.core.evidence import Diagnosis
 from relight.core.result import Attempt
 
+QUOTE_LENGTH = 300
 _FAULTS_OF_THE_CLUSTER = ("nccl", "ucx", "environment")
 
 
@@ -29,7 +31,7 @@ def fallback_notice(attempts: Sequence[Attempt], remembered: Diagnosis | None) -
     if remembered:
         origin, diagnosis = "Its first plan failed in an earlier run.", remembered
     elif left and left[0].diagnosis:
-        origin, diagnosis = f"{left[0].plan.label} failed.", left[0].diagnosis
+        origin, diagnosis = f"Its first plan was {left[0].plan.label}.", left[0].diagnosis
     else:
         return None
     return (
@@ -45,5 +47,7 @@ def lasting_fault(attempts: Sequence[Attempt]) -> Diagnosis | None:
 
 
 def _explain(diagnosis: Diagnosis) -> str:
-    seen = "; ".join(line.rstrip(".") for line in diagnosis.evidence[:2])
-    return f"Cause: {diagnosis.cause} ({seen})." if seen else f"Cause: {diagnosis.cause}."
+    if not diagnosis.evidence:
+        return f"Cause: {diagnosis.cause}."
+    seen = textwrap.shorten(diagnosis.evidence[0], QUOTE_LENGTH, placeholder=" ...").rstrip(".")
+    return f"Cause: {diagnosis.cause} ({seen.strip()})."

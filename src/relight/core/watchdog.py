@@ -7,6 +7,8 @@ GIL does not. So the watchdog asks whether work gets finished, and whether anyth
 from pydantic import BaseModel
 
 from relight.core.evidence import Cause, Diagnosis
+from relight.core.signatures_comms import NETWORK_ADVICE
+from relight.core.signatures_process import STALL_ADVICE, WORKER_LOST_ADVICE
 
 START_SECONDS = 300.0
 """For imports and the cluster's start, and for checks, which have deadlines of their own."""
@@ -75,6 +77,9 @@ class Watchdog:
         if pulse.tasks != self._pulse.tasks:
             self.progress(now, whole_step=False)
         self._pulse = pulse
+        self._track("frozen driver", False, now)
+        if pulse.scheduler_silent_for:  # Nobody can tell, and this has its own deadline.
+            self._busy_at = now
         for worker in pulse.workers:
             if worker.cpu is None or worker.cpu >= BUSY_CPU:
                 self._busy_at = now
@@ -85,7 +90,12 @@ class Watchdog:
         """`cpu` is the cores in use by the attempt's own process."""
         if cpu >= 2 * BUSY_CPU:  # It also runs the scheduler, which is never quite idle.
             self._busy_at = now
-        self._track("frozen driver", cpu == 0 and self._stage != "start", now)
+        # Once a cluster is up, a live attempt reports on it all the time.
+        self._track("frozen driver", cpu == 0 and self._stage not in ("start", "provision"), now)
+
+    def see_stopped(self, any_stopped: bool, now: float) -> None:
+        """Whether a signal has stopped a process of the attempt, which shows in any stage."""
+        self._track("stopped", any_stopped, now)
 
     def verdict(self, now: float) -> Diagnosis | None:
         return self._lost() or self._frozen(now) or self._late(now)
@@ -102,18 +112,20 @@ class Watchdog:
     def _lost(self) -> Diagnosis | None:
         pulse = self._pulse
         if pulse.scheduler_closed:
-            return _found("network", "The connection to the scheduler closed.")
+            return observation("network", "The connection to the scheduler closed.")
         if pulse.scheduler_silent_for > (self._stall_timeout or SCHEDULER_SILENT_SECONDS):
             seconds = pulse.scheduler_silent_for
-            return _found("network", f"The scheduler has not answered for {seconds:.0f} s.")
+            return observation("network", f"The scheduler has not answered for {seconds:.0f} s.")
         if lost := [worker.name for worker in pulse.workers if not worker.present]:
-            return _found("worker-lost", f"Worker {', '.join(lost)} died in {self._stage}.", lost)
+            return observation(
+                "worker-lost", f"Worker {', '.join(lost)} died in {self._stage}.", lost
+            )
         return None
 
     def _frozen(self, now: float) -> Diagnosis | None:
         limit = FROZEN_SECONDS * self._patience
         if self._held_for("frozen driver", now) > limit:
-            return _found("stall", f"The attempt's process was frozen for {limit:.0f} s.")
+            return observation("stall", f"The attempt's process was frozen for {limit:.0f} s.")
         frozen = [
             worker.name
             for worker in self._pulse.workers
@@ -123,10 +135,14 @@ class Watchdog:
             seen = (
                 f"Worker {', '.join(frozen)} is frozen: no CPU and no heartbeat for {limit:.0f} s."
             )
-            return _found("stall", seen, frozen)
+            return observation("stall", seen, frozen)
+        if self._held_for("stopped", now) > 1.5 * limit:
+            return observation("stall", f"A process of the attempt was stopped in {self._stage}.")
         if self._held_for("unrunnable", now) > UNRUNNABLE_SECONDS:
             count = self._pulse.unrunnable
-            return _found("worker-lost", f"{count} task(s) wait in no-worker: nobody can run them.")
+            return observation(
+                "worker-lost", f"{count} task(s) wait in no-worker: nobody can run them."
+            )
         return None
 
     def _late(self, now: float) -> Diagnosis | None:
@@ -141,7 +157,7 @@ class Watchdog:
         else:
             return None
         silent = [each.name for each in self._pulse.workers if each.silent_for > waited / 2]
-        return _found("stall", seen, silent)
+        return observation("stall", seen, silent)
 
     def _deadlines(self) -> tuple[float, float, str]:
         """Seconds allowed without progress when idle and when busy, and where they come from."""
@@ -163,16 +179,11 @@ class Watchdog:
 
 
 _ADVICE: dict[Cause, str] = {
-    "network": "Check that the scheduler is running, and that this machine can reach it.",
-    "worker-lost": "Look in the host's logs (dmesg, the batch system) for what ended the process.",
-    "stall": "See the stacks among the evidence. If the step is only slow, "
-    "raise recovery.stall_timeout.",
+    "network": NETWORK_ADVICE,
+    "worker-lost": WORKER_LOST_ADVICE,
+    "stall": STALL_ADVICE,
 }
 
 
-def _found(cause: Cause, seen: str, suspects: list[str] | None = None) -> Diagnosis:
+def observation(cause: Cause, seen: str, suspects: list[str] | None = None) -> Diagnosis:
     return Diagnosis(cause=cause, evidence=[seen], advice=_ADVICE[cause], suspects=suspects or [])
-
-
-def driver_died(how: str) -> Diagnosis:
-    return _found("worker-lost", f"The attempt's process, with a local cluster's scheduler, {how}.")

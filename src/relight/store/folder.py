@@ -3,6 +3,7 @@
 import errno
 import os
 import posixpath
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -68,15 +69,12 @@ class Folder:
                 with _renamed_when_whole(Path(self.path(name))) as file:
                     yield file
                 return
-            self.fs.makedirs(posixpath.dirname(self.path(name)), exist_ok=True)
-            upload = self.fs.open(self.path(name), "wb", autocommit=False)
-            try:
-                with upload:
-                    yield upload
-            except BaseException:
-                upload.discard()
-                raise
-            upload.commit()
+            # An object appears only once its upload is complete.
+            with tempfile.NamedTemporaryFile() as spool:
+                yield spool
+                spool.flush()
+                self.fs.makedirs(posixpath.dirname(self.path(name)), exist_ok=True)
+                self.fs.put_file(spool.name, self.path(name))
 
     def remove(self, name: str = "") -> None:
         with suppress(FileNotFoundError):

@@ -1,0 +1,118 @@
+import random
+from typing import get_args
+
+import pytest
+
+from relight.core.evidence import Cause, Diagnosis
+from relight.core.first_plan import Machine, first_plan
+from relight.core.job_file import parse_job
+from relight.core.recovery import PASSING, decide
+from relight.core.result import Attempt
+
+GPUS = Machine(cores=16, gpus=2, has_dask_cuda=True, has_ucx=True)
+NO_UCX = Machine(cores=16, gpus=2, has_dask_cuda=True, has_ucx=False)
+CPUS = Machine(cores=8, gpus=0, has_dask_cuda=False, has_ucx=False)
+CUML, XGBOOST = {"model.engine": "cuml"}, {"model.kind": "xgboost"}
+ATTACHED = {"cluster.address": "tcp://127.0.0.1:1", "cluster.device": "cpu", "cluster.n_workers": 3}
+SOCKETS = "NCCL_NET=Socket"
+
+
+def job_with(overrides):
+    tables = {"data": {"kind": "blobs"}, "model": {"kind": "kmeans"}}
+    return parse_job(tables, {"recovery.max_attempts": 20, **overrides})
+
+
+def attempts(job, machine, diagnose):
+    """Every attempt of a run in which each one fails."""
+    history = []
+    plan, _ = first_plan(job, machine, sparse=False)
+    while plan:
+        diagnosis = diagnose()
+        history.append(Attempt(plan=plan, started=0, cause=diagnosis.cause, diagnosis=diagnosis))
+        decision = decide(history, job, machine)
+        assert decision.reason
+        plan = decision.plan
+    return history
+
+
+@pytest.mark.parametrize(
+    ("overrides", "machine", "failure", "ladder"),
+    [
+        (CUML, GPUS, {"cause": "input"}, []),
+        (CUML, GPUS, {"cause": "environment", "lasting": True}, []),
+        (CUML, GPUS, {"cause": "ucx"}, ["ucx (UCX_TLS", "cuml on gpu x2 over tcp", "blockwise"]),
+        (CUML | {"cluster.protocol": "ucx"}, NO_UCX, {"cause": "ucx"}, ["over tcp", "blockwise"]),
+        (
+            CUML,
+            GPUS,
+            {"cause": "nccl", "settings": {"NCCL_P2P_DISABLE": "1"}},
+            ["(NCCL_P2P_DISABLE=1)", SOCKETS, "blockwise on gpu", "on cpu"],
+        ),
+        (XGBOOST, GPUS, {"cause": "nccl"}, [SOCKETS, "gpu x1", "on cpu"]),
+        (XGBOOST, GPUS, {"cause": "nccl", "suspects": ["1"]}, ["gpu x1", "on cpu"]),
+        (CUML, GPUS, {"cause": "device-memory"}, ["1/4", "streaming", "on cpu"]),
+        ({"recovery.allow_cpu": False}, GPUS, {"cause": "device-memory"}, ["1/4", "streaming"]),
+        ({}, CPUS, {"cause": "host-memory"}, ["1/4", "streaming", "x1"]),
+        ({"cluster.device": "gpu"}, CPUS, {"cause": "environment"}, ["on cpu"]),
+        ({}, CPUS, {"cause": "unknown"}, ["blockwise on cpu x2 over tcp"]),
+        (ATTACHED, CPUS, {"cause": "network", "suspects": ["b"]}, ["(without b)"] * 2),
+    ],
+)
+def test_ladders(overrides, machine, failure, ladder):
+    diagnosis = Diagnosis(evidence=[], advice="", **failure)
+    labels = [each.plan.label for each in attempts(job_with(overrides), machine, lambda: diagnosis)]
+    assert len(labels) - 1 == len(ladder), labels
+    assert all(step in label for step, label in zip(ladder, labels[1:], strict=True)), labels
+
+
+@pytest.mark.parametrize(
+    ("overrides", "cause", "excluded"),
+    [
+        ({}, "worker-lost", [(), (), ("1",)]),
+        (ATTACHED, "stall", [(), ("1",), ("1",)]),
+        (ATTACHED | {"cluster.restart_workers": True}, "stall", [(), (), ("1",)]),
+    ],
+)
+def test_a_repeat_offender_is_left_out(overrides, cause, excluded):
+    diagnosis = Diagnosis(cause=cause, evidence=[], advice="", suspects=["1"])
+    history = attempts(job_with(overrides), GPUS, lambda: diagnosis)
+    assert [each.plan.excluded for each in history[:3]] == excluded
+
+
+@pytest.mark.parametrize("seed", range(200))
+def test_any_run_of_failures_keeps_the_rules(seed):
+    rng = random.Random(seed)
+    limits = {"recovery.max_attempts": rng.randint(1, 30), "recovery.allow_cpu": rng.random() < 0.5}
+    job = job_with(rng.choice([{}, CUML, XGBOOST, ATTACHED]) | limits)
+    causes = [cause for cause in get_args(Cause) if cause != "input"]
+
+    def diagnose():
+        suspects = rng.sample("012", rng.randint(0, 2))
+        return Diagnosis(cause=rng.choice(causes), evidence=[], advice="", suspects=suspects)
+
+    history = attempts(job, rng.choice([GPUS, NO_UCX, CPUS]), diagnose)
+    assert len(history) <= job.recovery.max_attempts
+    for index, attempt in enumerate(history):
+        plan = attempt.plan
+        assert plan.n_workers >= 1
+        assert plan.engine != "cuml" or plan.device == "gpu"
+        assert job.recovery.allow_cpu or plan.device == history[0].plan.device
+        assert not (job.cluster.attached and plan.env)
+        assert attempt.cause in PASSING or plan not in [each.plan for each in history[index + 1 :]]
+
+
+@pytest.mark.parametrize(
+    ("overrides", "machine", "sparse", "label", "notice"),
+    [
+        ({}, CPUS, False, "blockwise on cpu x2 over tcp", None),
+        ({}, GPUS, False, "blockwise on gpu x2 over tcp", None),
+        (CUML, GPUS, False, "cuml on gpu x2 over ucx", None),
+        (CUML, GPUS, True, "blockwise on gpu x2 over tcp", "sparse"),
+        ({}, GPUS, True, "blockwise on gpu x2 over tcp", "sparse"),
+        ({}, Machine(32, 1, False, False), False, "blockwise on cpu x8 over tcp", "has a GPU"),
+    ],
+)
+def test_first_plans(overrides, machine, sparse, label, notice):
+    plan, notices = first_plan(job_with(overrides), machine, sparse=sparse)
+    assert plan.label == label
+    assert [notice in each for each in notices] == ([True] if notice else [])

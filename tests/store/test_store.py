@@ -1,0 +1,113 @@
+import json
+import random
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from relight.core.errors import InputError, RelightError, StorageError
+from relight.store.bundle import Bundle, load_bundle, save_bundle
+from relight.store.checkpoints import Checkpoint, Checkpoints
+from relight.store.folder import Folder
+from relight.store.locks import hold_folder
+from relight.store.predictions import Predictions, unfinished
+from relight.store.run_folder import RunFolder
+
+
+@pytest.fixture(params=["disk", "object store"])
+def folder(request, tmp_path):
+    return Folder(tmp_path if request.param == "disk" else f"memory://{tmp_path}")
+
+
+def checkpoint(step):
+    return Checkpoint(step, Bundle({"step": step}, {"centers": np.full(3, step)}))
+
+
+def open_run(folder, answer="a", kind="train"):
+    return RunFolder.open(folder.url, kind=kind, answer=answer, flow_run_id="id")
+
+
+def test_a_failed_write_leaves_the_old_file(folder):
+    folder.write("file", "old")
+    with pytest.raises(RuntimeError), folder.create("file") as file:
+        file.write(b"half")
+        raise RuntimeError
+    assert (folder.names(), folder.read("file")) == (["file"], b"old")
+
+
+@pytest.mark.parametrize("name", ["centers.npy", "manifest.json"])
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(folder, name):
+    checkpoints, notices = Checkpoints(folder, "same"), []
+    for step in (1, 2, 3):
+        checkpoints.save(checkpoint(step))
+    assert len(folder.names()) == 2
+    newest = folder / folder.names()[-1]
+    newest.write(name, newest.read(name).replace(b"3", b"4"))
+    assert checkpoints.latest(notices.append).state.arrays["centers"].tolist() == [2, 2, 2]
+    assert "damaged" in notices[0]
+
+
+def test_a_checkpoint_of_other_data_is_not_resumed(folder):
+    notices = []
+    Checkpoints(folder, "before").save(checkpoint(1))
+    assert Checkpoints(folder, "after").latest(notices.append) is None
+    assert "other data or parameters" in notices[0]
+
+
+def test_a_newer_format_is_refused(folder):
+    save_bundle(folder, Bundle())
+    manifest = json.loads(folder.read("manifest.json"))
+    folder.write("manifest.json", json.dumps(manifest | {"format_version": 99}))
+    with pytest.raises(InputError, match="Upgrade Relight"):
+        load_bundle(folder)
+
+
+def test_a_folder_has_one_writer(folder):
+    with hold_folder(folder), pytest.raises(StorageError, match="Another run"), hold_folder(folder):
+        pass
+    with hold_folder(folder):
+        pass
+
+
+def test_a_folder_of_the_users_is_left_alone(folder):
+    folder.write("model/mine.txt", "precious")
+    with pytest.raises(InputError, match="no Relight run wrote"), open_run(folder):
+        pass
+    assert folder.read("model/mine.txt") == b"precious"
+
+
+def test_a_changed_job_keeps_the_earlier_results(folder):
+    with open_run(folder):
+        folder.write("model/weights", "first")
+    with pytest.raises(InputError, match="train run"), open_run(folder, kind="predict"):
+        pass
+    with open_run(folder, answer="b") as run:
+        assert "changed" in run.notices[0]
+    assert not folder.exists("model")
+    assert folder.read("previous/model/weights") == b"first"
+
+
+def test_only_whole_chunks_of_the_current_attempt_count(folder):
+    table = pa.table({"row": range(5)})
+    earlier = Predictions.claim(folder)
+    earlier.commit((0, 5), table)
+    earlier.commit((5, 10), table)
+    current = Predictions.claim(folder)
+    with pytest.raises(RelightError, match="later attempt"):
+        earlier.commit((10, 15), table)
+    current.folder.write(current.folder.names()[1], b"cut short")
+    assert current.finished() == [(0, 5)]
+
+
+@pytest.mark.parametrize("seed", range(100))
+def test_what_is_left_and_what_is_done_cover_each_row_once(seed):
+    rng = random.Random(seed)
+
+    def cut():
+        edges = [0, *sorted(rng.sample(range(1, 60), rng.randint(0, 12))), 60]
+        return list(pairwise(edges))
+
+    done = [rows for rows in cut() if rng.random() < 0.5]
+    left = unfinished(cut(), done)
+    assert sorted(row for rows in done + left for row in range(*rows)) == list(range(60))
