@@ -2,7 +2,7 @@
 
 import asyncio
 import sys
-from typing import Any
+from typing import Any, Self
 from uuid import UUID
 
 from prefect.deployments.runner import RunnerDeployment
@@ -16,9 +16,19 @@ class _Registered(RunnerDeployment):
         return UUID(self.name)
 
 
+class _PatientRunner(Runner):
+    async def __aenter__(self) -> Self:
+        await super().__aenter__()
+        # Only a client that has once connected retries. Without this, the one that watches for
+        # cancellations gives up for good when the server is away for a few seconds.
+        assert self._cancelling_observer and self._cancelling_observer._client
+        await self._cancelling_observer._client.hello()
+        return self
+
+
 async def main(ids: list[str]) -> None:
     # Schedules stay on, so that a night missed while nothing served it is run late.
-    runner = Runner(name="relight", pause_on_shutdown=False)
+    runner = _PatientRunner(name="relight", pause_on_shutdown=False)
     for each in ids:
         await runner.aadd_deployment(_Registered(name=each))
     await runner.start()

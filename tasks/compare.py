@@ -50,7 +50,16 @@ def compare(
         theirs = _with_unknown_classes(theirs, common)
     if rescaled := _in_challengers_units(champion, challenger):
         theirs["inertia"] = engine.evaluate(rescaled, marked, FRACTION)["inertia"]
-    return Comparison(challenger=ours, champion=theirs, rows=common.count, reshaped=changes)
+    return Comparison(
+        challenger=ours, champion=theirs, rows=common.count, guess=_guess(common), reshaped=changes
+    )
+
+
+def _guess(common: CommonRows) -> dict[str, float]:
+    shares = [count / common.count for count in common.classes]
+    if not shares:
+        return {}
+    return {"accuracy": max(shares), "log_loss": -sum(share * math.log(share) for share in shares)}
 
 
 def _with_unknown_classes(known: Metrics, common: CommonRows) -> Metrics:

@@ -57,6 +57,31 @@ def test_more_clusters_win_only_on_true_labels():
     assert (promoted(), promoted(adjusted_rand=0.9)) == (False, True)
 
 
+@pytest.mark.parametrize(
+    ("ours", "promoted"),
+    [
+        ({"accuracy": 0.52, "log_loss": 0.69}, False),
+        ({"accuracy": 0.52, "log_loss": 0.60}, True),
+        ({"accuracy": 0.70, "log_loss": 0.90}, True),
+        ({"r2": 0.01, "rmse": 1.0}, False),
+        ({"r2": 0.10, "rmse": 1.0}, True),
+    ],
+)
+def test_beating_the_champion_is_not_enough_without_beating_a_guess(ours, promoted):
+    guess = {"accuracy": 0.5, "log_loss": 0.693} if "accuracy" in ours else {}
+    theirs = {"log_loss": 2.5, "rmse": 1.4}
+    found = Comparison(challenger=ours, champion=theirs, rows=400, guess=guess)
+    assert judge(found, PromotionSpec(), "xgboost").promoted == promoted
+
+
+def test_labels_that_match_neither_clustering_do_not_decide():
+    found = Comparison(
+        challenger={"inertia": 2.0, "adjusted_rand": 0.002},
+        champion={"inertia": 1.0, "adjusted_rand": 0.001},
+    )
+    assert not judge(found, PromotionSpec(), "kmeans").promoted
+
+
 def test_drift_holds_a_better_model_only_if_asked():
     found = Comparison(challenger={"rmse": 1.0}, champion={"rmse": 2.0}, drift=DRIFTED)
     assert judge(found, PromotionSpec(), "xgboost").promoted

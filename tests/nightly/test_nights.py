@@ -138,6 +138,15 @@ def test_a_new_class_counts_against_the_champion(night):
     assert gate["champion"]["accuracy"] == pytest.approx(0.75, abs=0.12)
 
 
+@pytest.mark.parametrize("task", ["classification", "regression"])
+def test_shuffled_labels_are_rejected(night, task):
+    table, labels = points()
+    model, shuffled = XGBOOST | {"task": task}, np.random.default_rng(0).permutation(labels)
+    night(table.assign(y=labels), model, data__target="y")
+    gate = night(table.assign(y=shuffled), model, data__target="y")
+    assert (gate["promoted"], "guessing" in gate["reason"]) == (False, True)
+
+
 def test_what_keeps_a_champion_in_place(night):
     table, _ = points()
     night(table, KMEANS, day=5)

@@ -12,6 +12,10 @@ from relight.core.nightly_spec import PromotionSpec
 from relight.core.result import Metrics
 
 ROUNDING = 1e-6
+EVIDENCE = math.log(100)
+"""A log likelihood ratio that luck alone reaches at most once in a hundred nights."""
+UNRELATED = 0.05
+"""An adjusted Rand index below which the labels say nothing about the clusters."""
 HIGHER_IS_BETTER = {"accuracy", "r2", "adjusted_rand"}
 NEED_LABELS = {*HIGHER_IS_BETTER, "log_loss", "rmse"}
 """The others are distances, which compare only between models of one shape."""
@@ -42,6 +46,8 @@ class Comparison(BaseModel):
     """None if there is no champion, or it could not be scored."""
     rows: int | None = None
     """How many rows both were scored on."""
+    guess: dict[str, float] = {}
+    """What a classifier that knew only how common each class is would score on them."""
     obstacle: str | None = None
     """Why scores cannot decide."""
     reshaped: list[str] = []
@@ -96,8 +102,13 @@ def _decide(found: Comparison, spec: PromotionSpec, gate: _Gate) -> tuple[bool, 
         return True, "There was no champion yet."
     if spec.on_drift == "hold" and any(each.drifted for each in found.drift):
         return False, 'The data has drifted, and promotion.on_drift is "hold".'
+    if found.rows and not _beats_guessing(ours, found.guess, found.rows):
+        # On shuffled labels it would still beat the champion, which is confidently wrong.
+        return False, f"It is no better than guessing on {found.rows:,} held-out rows."
     wanted = (spec.metric,) if spec.metric else gate.metrics
     shared = [name for name in wanted if name in ours and name in theirs]
+    if shared[1:] and shared[0] == "adjusted_rand":
+        shared = shared[max(ours["adjusted_rand"], theirs["adjusted_rand"]) < UNRELATED :]
     if not shared:
         return False, f"The two models have no {' or '.join(wanted)} to compare."
     name = shared[0]
@@ -119,6 +130,19 @@ def _decide(found: Comparison, spec: PromotionSpec, gate: _Gate) -> tuple[bool, 
     else:
         standing = "worse"
     return passed, f"{seen}: {standing}."
+
+
+def _beats_guessing(scores: dict[str, float], guess: dict[str, float], rows: int) -> bool:
+    if "r2" in scores:
+        return scores["r2"] > -math.expm1(-2 * EVIDENCE / rows)
+    if not guess or guess["accuracy"] == 1:
+        return True
+    # Either will do: an overconfident model has a poor log loss, and rare classes hide in accuracy.
+    spread = math.sqrt(guess["accuracy"] * (1 - guess["accuracy"]) / rows)
+    return (
+        scores["log_loss"] < guess["log_loss"] - EVIDENCE / rows
+        or scores["accuracy"] > guess["accuracy"] + math.sqrt(2 * EVIDENCE) * spread
+    )
 
 
 def _scores(metrics: Metrics) -> dict[str, float]:

@@ -1,5 +1,6 @@
 """The rows that two models both held out, whatever each one's fraction and way of splitting."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -22,6 +23,8 @@ class CommonRows:
     count: int
     unknown: int
     """How many of them have a class that the second model never saw."""
+    classes: list[int]
+    """How many of them each class has, if the target has classes."""
 
 
 def common_rows(
@@ -31,12 +34,15 @@ def common_rows(
     first, second = datasets
     rows = max(8, int(BLOCK_BYTES / max(8, first.row_bytes, second.row_bytes)))
     pairs = [(block, second.block(block.start, block.stop)) for block in first.blocks(rows)]
-    found = mapper(partial(_common, fractions, labelled), pairs)
-    bits, count = np.zeros(first.rows // 8 + 1, np.uint8), 0
-    for (block, _), (packed, held, _) in zip(pairs, found, strict=True):
+    classified = labelled and bool(first.schema.target and first.schema.target.classes)
+    found = mapper(partial(_common, fractions, labelled, classified), pairs)
+    bits, count, unknown = np.zeros(first.rows // 8 + 1, np.uint8), 0, 0
+    classes: Counter[float] = Counter()
+    for (block, _), (packed, held, strange, codes) in zip(pairs, found, strict=True):
         bits[block.start // 8 : block.start // 8 + len(packed)] |= packed
-        count += held
-    return CommonRows(bits, count, sum(unknown for _, _, unknown in found))
+        count, unknown = count + held, unknown + strange
+        classes.update(codes)
+    return CommonRows(bits, count, unknown, list(classes.values()))
 
 
 class Marked(Dataset):
@@ -69,8 +75,8 @@ class _MarkedBlock(Block):
 
 
 def _common(
-    fractions: Sequence[float], labelled: bool, blocks: tuple[Block, Block]
-) -> tuple[NDArray[np.uint8], int, int]:
+    fractions: Sequence[float], labelled: bool, classified: bool, blocks: tuple[Block, Block]
+) -> tuple[NDArray[np.uint8], int, int, Counter[float]]:
     batches = [block.read(split=True) for block in blocks]
     held = np.ones(blocks[0].stop - blocks[0].start, bool)
     for batch, fraction in zip(batches, fractions, strict=True):
@@ -82,4 +88,5 @@ def _common(
         held &= ~np.isnan(np.asarray(batches[0].target))
         unknown = int(np.isnan(np.asarray(batches[1].target)[held]).sum())
     aligned = np.concatenate([np.zeros(blocks[0].start % 8, bool), held])
-    return np.packbits(aligned), int(held.sum()), unknown
+    codes = Counter(np.asarray(batches[0].target)[held].tolist() if classified else ())
+    return np.packbits(aligned), int(held.sum()), unknown, codes
