@@ -8,9 +8,10 @@ from uuid import UUID
 
 from prefect import Flow
 from prefect.client.orchestration import SyncPrefectClient
-from prefect.deployments.runner import EntrypointType, RunnerDeployment
+from prefect.deployments.runner import RunnerDeployment
 from prefect.exceptions import ObjectNotFound
 from prefect.schedules import Cron
+from prefect.types.entrypoint import EntrypointType
 from prefect.utilities.callables import parameter_schema
 
 from relight.core.job import Job
@@ -68,10 +69,11 @@ def _deployment(
 ) -> RunnerDeployment:
     description = description or (flow.description or "").partition("\n")[0]
     form = parameter_schema(flow).model_dump()
+    cron = Cron(when.cron, timezone=when.timezone, active=active, slug="nightly") if when else None
     return RunnerDeployment.from_flow(
         flow,
         name,
-        schedule=when and Cron(when.cron, timezone=when.timezone, active=active, slug="nightly"),
+        schedule=cron,
         parameters=parameters,
         description=description,
         tags=[TAG],

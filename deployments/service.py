@@ -121,6 +121,7 @@ def _load(paths: Sequence[str]) -> dict[Path, Job]:
 
 def _register(jobs: dict[Path, Job], notify: str | None, say: Say) -> list[str]:
     from prefect.client.orchestration import get_client
+    from prefect.client.schemas.schedules import CronSchedule
 
     from relight.deployments import automations, catalog
 
@@ -131,7 +132,9 @@ def _register(jobs: dict[Path, Job], notify: str | None, say: Say) -> list[str]:
             ids.append(catalog.register(client, deployment))
             stored = client.read_deployment(ids[-1])
             when = [
-                f"{getattr(each.schedule, 'cron', 'scheduled')} ({each.schedule.timezone})"
+                f"{each.schedule.cron} ({each.schedule.timezone})"
+                if isinstance(each.schedule, CronSchedule)
+                else "on a schedule"
                 for each in stored.schedules
                 if each.active and not stored.paused
             ]

@@ -7,9 +7,9 @@ from types import TracebackType
 from typing import Any, Self
 
 from prefect import Flow, get_run_logger, tags
-from prefect.client.schemas.objects import FlowRun
+from prefect.client.schemas.objects import FlowRun, State
 from prefect.runtime import flow_run
-from prefect.states import Failed, State
+from prefect.states import Failed
 
 from relight.cluster.link import Message
 from relight.core.dated_paths import day_of

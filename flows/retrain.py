@@ -3,9 +3,9 @@
 from functools import cache, partial
 from typing import Any
 
-from prefect import flow
+from prefect import State, flow
 from prefect.runtime import flow_run
-from prefect.states import Completed, State
+from prefect.states import Completed
 
 from relight.core.data_spec import BlobsData, DataSpec
 from relight.core.job import ClusterSpec, OutputSpec, RecoverySpec
@@ -56,8 +56,8 @@ def retrain(
         secrets_from: A job file that holds data.storage_options and cluster.options.
         drill: A fault to rehearse, such as kill-worker.
     """
-    tables = {"name": name, "data": data, "model": model, "cluster": cluster, "output": output}
-    tables |= {"recovery": recovery, "schedule": schedule, "promotion": promotion}
+    tables: dict[str, Any] = {"name": name, "data": data, "model": model, "cluster": cluster}
+    tables |= {"recovery": recovery, "output": output, "schedule": schedule, "promotion": promotion}
     with Outcome(name) as outcome:
         job = parse_job(tables, overrides)
         if secrets_from:

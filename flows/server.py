@@ -44,6 +44,14 @@ def announced_server() -> str | None:
     return None
 
 
+def bypass_proxy_on_loopback() -> None:
+    """Prefect's client would send calls for a server of our own to `http_proxy`."""
+    hosts = os.environ.get("no_proxy") or os.environ.get("NO_PROXY") or ""  # noqa: SIM112
+    if hosts != "*" and "127.0.0.1" not in hosts.split(","):
+        hosts = ",".join(filter(None, [hosts, "127.0.0.1"]))
+        os.environ.update(no_proxy=hosts, NO_PROXY=hosts)
+
+
 def is_healthy(url: str) -> bool:
     try:
         return httpx.get(f"{url}/health", timeout=5, trust_env=False).is_success
@@ -60,6 +68,7 @@ def start_server(
     `full` adds the UI, schedules and automations. The modules `meanwhile` are imported while the
     server starts.
     """
+    bypass_proxy_on_loopback()
     home = relight_home() / "prefect"
     port = port or free_port()
     url, log = f"http://127.0.0.1:{port}/api", home / "server.log"

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, cast
 from uuid import UUID
 
 import httpx
@@ -157,7 +157,7 @@ class PrefectUi:
         if stage in self._bars:
             update_progress_artifact(self._bars[stage], percent)
         else:
-            self._bars[stage] = create_progress_artifact(percent, description=stage)
+            self._bars[stage] = cast(UUID, create_progress_artifact(percent, description=stage))
 
     def _later(self, function: Callable[..., object], *arguments: object) -> None:
         self._calls.put(partial(function, *arguments))

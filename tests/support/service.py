@@ -16,10 +16,23 @@ FINAL = ("COMPLETED", "FAILED", "CANCELLED", "CRASHED")
 PASSWORD = "team:open-sesame"
 
 
+class _Patient(httpx.HTTPTransport):
+    def handle_request(self, request):
+        """Prefect answers 503 while its SQLite is busy, and expects another try."""
+
+        def answer():
+            response = super(_Patient, self).handle_request(request)
+            return response if response.status_code != 503 else response.close()
+
+        return wait_for(answer, "the server", interval=0.5)
+
+
 class Api:
     def __init__(self, url, env):
         self.url, self.env = url, {**env, "PREFECT_API_URL": url}
-        self.http = httpx.Client(base_url=url, auth=tuple(PASSWORD.split(":")), timeout=PATIENCE)
+        self.http = httpx.Client(
+            base_url=url, auth=tuple(PASSWORD.split(":")), timeout=PATIENCE, transport=_Patient()
+        )
 
     def get(self, path):
         return self.http.get(path).raise_for_status().json()
