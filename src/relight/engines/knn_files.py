@@ -1,10 +1,13 @@
 """The rows that a neighbour model searches, as .npz files in its folder."""
 
+import io
+import struct
 import zipfile
+import zlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +23,8 @@ SUBFOLDER = "reference"
 # Small enough for any worker to load, whatever wrote it.
 FILE_BYTES = 32 * 2**20
 _CSR_PARTS = ("data", "indices", "indptr")
+# What precedes a zip member ends with the lengths of its name and its extra field.
+_MEMBER_HEADER = struct.Struct("<26xHH")
 
 
 class ReferenceFile(NamedTuple):
@@ -30,7 +35,7 @@ class ReferenceFile(NamedTuple):
     rows: int
     size: int
     checksums: list[int]
-    """The CRC-32 of each array, which the zip format checks as it reads."""
+    """The CRC-32 of each array, as the zip format stores it."""
 
     @property
     def name(self) -> str:
@@ -50,7 +55,8 @@ class IndexRows:
 def write_files(folder: Folder, threads: int, rows: Rows) -> list[ReferenceFile]:
     if not len(rows):
         return [ReferenceFile(rows.start, rows.stop, 0, 0, [])]
-    x, positions = arrays.to_host(rows.features), rows.positions()
+    x, positions = rows.features, rows.positions()
+    x = arrays.to_host(x) if arrays.is_sparse(x) else x
     count = -(-(arrays.nbytes(x) + positions.nbytes) // FILE_BYTES)
 
     def write(span: slice) -> ReferenceFile:
@@ -59,9 +65,8 @@ def write_files(folder: Folder, threads: int, rows: Rows) -> list[ReferenceFile]
         file = ReferenceFile(start, stop, span.stop - span.start, 0, [])
         with folder.create(file.name) as stream:
             with zipfile.ZipFile(stream, "w") as archive:
-                for name, array in _members(x[span], positions[span]).items():
-                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                        np.lib.format.write_array(member, array, allow_pickle=False)
+                for name, array in _members(arrays.to_host(x[span]), positions[span]).items():
+                    _write_member(archive, name, np.ascontiguousarray(array))
             return file._replace(size=stream.tell(), checksums=_checksums(archive))
 
     with ThreadPoolExecutor(threads) as pool:
@@ -112,18 +117,38 @@ def _checksums(archive: zipfile.ZipFile) -> list[int]:
     return [member.CRC for member in archive.infolist()]
 
 
+def _write_member(archive: zipfile.ZipFile, name: str, array: NDArray[Any]) -> None:
+    """What `np.savez` writes, without its copy of the array."""
+    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+        header = np.lib.format.header_data_from_array_1_0(array)
+        np.lib.format.write_array_header_1_0(member, header)
+        member.write(array.reshape(-1).view(np.uint8).data)
+
+
+def _read_member(stream: IO[bytes], member: zipfile.ZipInfo) -> NDArray[Any]:
+    """Straight into the array: the small copies that `np.load` makes take several times as long."""
+    stream.seek(member.header_offset)
+    stream.seek(sum(_MEMBER_HEADER.unpack(stream.read(_MEMBER_HEADER.size))), io.SEEK_CUR)
+    content = np.empty(member.file_size, np.uint8)
+    count = stream.readinto(content.data)  # type: ignore[attr-defined]
+    if count != len(content) or zlib.crc32(content.data) != member.CRC:
+        raise ValueError(f"{member.filename} does not match its checksum")
+    header = io.BytesIO(content[:4096].data)
+    np.lib.format.read_magic(header)
+    shape, _, dtype = np.lib.format.read_array_header_1_0(header)
+    return np.frombuffer(content.data, dtype, offset=header.tell()).reshape(shape)
+
+
 def _read(folder: Folder, file: ReferenceFile, width: int) -> IndexRows:
     members = {}
     try:
         with folder.open(file.name) as stream, zipfile.ZipFile(stream) as archive:
             if _checksums(archive) != file.checksums:
                 raise ValueError("it is not the file that the model was stored with")
-            for name in archive.namelist():
-                with archive.open(name) as member:
-                    array = np.lib.format.read_array(member, allow_pickle=False)
-                    # The checksum is compared only at the member's end.
-                    member.read()
-                members[name.removesuffix(".npy")] = array
+            for member in archive.infolist():
+                if not 0 <= member.header_offset <= file.size - member.file_size:
+                    raise ValueError(f"{member.filename} lies outside it")
+                members[member.filename.removesuffix(".npy")] = _read_member(stream, member)
         if "x" in members:
             return IndexRows(members["x"], members["positions"])
         from scipy.sparse import csr_matrix
@@ -131,5 +156,5 @@ def _read(folder: Folder, file: ReferenceFile, width: int) -> IndexRows:
         x = csr_matrix(tuple(members[name] for name in _CSR_PARTS), shape=(file.rows, width))
         x.check_format()
         return IndexRows(x, members["positions"])
-    except (FileNotFoundError, zipfile.BadZipFile, ValueError, KeyError, EOFError) as error:
+    except (FileNotFoundError, zipfile.BadZipFile, struct.error, ValueError, KeyError) as error:
         raise damaged(folder, file, error) from error
