@@ -60,17 +60,24 @@ def run(job, out, seconds):
     ended = time.time()
     say(f"wall time: {ended - started:.1f} s, exit code {process.returncode}")
     if (out / "events.jsonl").exists():
-        events = [json.loads(line) for line in (out / "events.jsonl").read_text().splitlines()]
-        describe(events, started, ended)
+        describe_stages(out, started, ended)
+        describe_work(events_of(out))
     return process.returncode == 0
 
 
-def describe(events, started, ended):
-    stages = [(event["time"], event["stage"]) for event in events if event["event"] == "stage"]
+def events_of(out):
+    return [json.loads(line) for line in (out / "events.jsonl").read_text().splitlines()]
+
+
+def describe_stages(out, started, ended):
+    stages = [(each["time"], each["stage"]) for each in events_of(out) if each["event"] == "stage"]
     seconds = Counter()
     for (begin, stage), (end, _) in pairwise([(started, "start"), *stages, (ended, "")]):
         seconds[stage] += end - begin
     say("stages: " + ", ".join(f"{stage} {took:.1f} s" for stage, took in seconds.items()))
+
+
+def describe_work(events):
     for event in events:
         if event["event"] == "cluster-up":
             workers = ", ".join(worker["gpu"] or "CPU" for worker in event["workers"])
