@@ -10,11 +10,12 @@ from pathlib import Path
 from prefect import flow
 from prefect.context import hydrated_context
 from prefect.runtime import flow_run
-from prefect_dask import DaskTaskRunner
+from prefect_dask.task_runners import DaskTaskRunner
 
 from relight.cluster.link import Sender
 from relight.core.errors import DiagnosedError, InputError, StorageError
 from relight.core.evidence import Diagnosis
+from relight.core.redact import redact
 from relight.flows.order import Order
 from relight.flows.work import Work
 from relight.tasks.cluster import check, provision, teardown
@@ -28,7 +29,7 @@ _assignment: ContextVar[tuple[Work, Site]] = ContextVar("assignment")
 
 
 # The task runner connects on first use, to the cluster whose client provisioning has opened.
-@flow(name="attempt", task_runner=DaskTaskRunner(), persist_result=False)  # type: ignore[arg-type]
+@flow(name="attempt", task_runner=DaskTaskRunner(), persist_result=False)
 def attempt(number: int, plan: str) -> None:
     work, site = _assigned()
     site.link.send("subflow", id=flow_run.get_id())
@@ -67,7 +68,7 @@ def _report(site: Site, error: Exception) -> None:
     elif isinstance(error, InputError | StorageError):
         diagnosis = Diagnosis(
             cause="input" if isinstance(error, InputError) else "environment",
-            evidence=[str(error)],
+            evidence=[redact(str(error))],
             advice="",
             lasting=True,
         )

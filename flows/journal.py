@@ -17,6 +17,7 @@ listener: ContextVar[Callable[[Message], None]] = ContextVar("listener", default
 """Hears every event of the runs in this context; the command line draws progress from it."""
 
 _LOGGED = {
+    "started",
     "attempt-started",
     "stage",
     "cluster-up",

@@ -1,25 +1,35 @@
 """Run a flow in this process, on whichever Prefect server there is."""
 
+import copy
 import logging
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from pkgutil import resolve_name
 from typing import Any
 
 from httpx import HTTPStatusError
 
 from relight.cluster.link import Message
+from relight.cluster.process_group import Guard
 from relight.core.errors import InputError, RelightError, RunFailedError
 from relight.core.job_secrets import without_secrets
 from relight.core.redact import redact
 from relight.core.result import Result
 from relight.flows.prepared import prepared
-from relight.flows.server import NO_TELEMETRY, announced_server, start_server
+from relight.flows.server import (
+    NO_TELEMETRY,
+    announced_server,
+    bypass_proxy_on_loopback,
+    start_server,
+)
 from relight.flows.work import Work
 
 CLIENT_RETRIES = 7
 """With Prefect's back-off, this outlasts a server that is away for four minutes."""
+
+_on_running: ContextVar[Callable[[Any], None]] = ContextVar("on_running")
 
 
 def launch(
@@ -33,22 +43,26 @@ def launch(
     name = name or work.kind
     flow = f"relight.flows.{name}"
     run_ids = []
-
-    def hear(message: Message) -> None:
-        if message["event"] == "finished":
-            run_ids.append(message["flow_run_id"])
-        if on_event:
-            on_event(message)
-
     with prefect_session(meanwhile=[flow]), ExitStack() as stack:
         from prefect.states import Cancelled
 
         from relight.flows import journal, settle
+        from relight.flows.environment import helper_environment
 
-        stack.callback(journal.listener.reset, journal.listener.set(hear))
+        def stand_guard(flow_run: Any) -> None:
+            """No runner watches this process, so a guard reports it if it is killed."""
+            run_ids.append(flow_run.id)
+            guard = Guard(env=helper_environment(), if_orphaned=settle.settle_command(flow_run))
+            stack.callback(guard.dismiss)
+
+        if on_event:
+            stack.callback(journal.listener.reset, journal.listener.set(on_event))
         stack.callback(prepared.reset, prepared.set(work))
+        stack.callback(_on_running.reset, _on_running.set(stand_guard))
+        guarded = copy.copy(resolve_name(f"{flow}:{name}"))
+        guarded.on_running_hooks = [*guarded.on_running_hooks, _running]
         try:
-            result: Result = resolve_name(f"{flow}:{name}")(**without_secrets(parameters))
+            result: Result = guarded(**_shown(parameters))
         except RunFailedError as error:
             if error.result.cause == "input":
                 raise InputError(str(error)) from error
@@ -62,6 +76,20 @@ def launch(
     return result
 
 
+def _shown(parameters: dict[str, Any]) -> dict[str, Any]:
+    """Prefect shows parameters to everyone. The flow works from the prepared job, not from these."""
+    shown = without_secrets(parameters)
+    for name in ("data", "output"):
+        if path := shown.get(name, {}).get("path"):
+            shown[name] = shown[name] | {"path": redact(path)}
+    return shown
+
+
+def _running(flow: object, flow_run: object, state: object) -> None:
+    """A hook is pickled with its flow for each attempt, so it cannot be a closure."""
+    _on_running.get()(flow_run)
+
+
 @contextmanager
 def prefect_session(*, meanwhile: list[str]) -> Iterator[None]:
     for key, value in NO_TELEMETRY.items():
@@ -69,7 +97,9 @@ def prefect_session(*, meanwhile: list[str]) -> Iterator[None]:
     from prefect.settings import get_current_settings, temporary_settings
 
     with ExitStack() as stack:
-        url = get_current_settings().api.url or announced_server()
+        url = get_current_settings().api.url
+        if not url and (url := announced_server()):
+            bypass_proxy_on_loopback()
         url = url or stack.enter_context(start_server(meanwhile=meanwhile))
         stack.enter_context(
             temporary_settings({"api.url": url}, {"client.max_retries": CLIENT_RETRIES})

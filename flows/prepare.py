@@ -1,6 +1,5 @@
 """Turn what was asked for into Work, or raise InputError. No cluster and no server is needed."""
 
-import hashlib
 import re
 from collections.abc import Mapping
 from datetime import datetime
@@ -16,8 +15,9 @@ from relight.data.sources import open_for_model, open_source
 from relight.engines.catalog import load_model
 from relight.engines.xgboost_params import check_params
 from relight.flows.work import Checkup, Prediction, Training
-from relight.store.bundle import MANIFEST
-from relight.store.folder import Folder
+from relight.store.bundle import MANIFEST, bundle_digest
+from relight.store.folder import Folder, open_folder
+from relight.store.run_folder import check_output
 
 
 def prepare_training(job: Job) -> Training:
@@ -25,7 +25,9 @@ def prepare_training(job: Job) -> Training:
     _check_cluster(job)
     if isinstance(job.model, XGBoostSpec):
         check_params(job.model)
-    return Training(job, open_source(job))
+    source = open_source(job)
+    check_output(job.output.path, source.paths)
+    return Training(job, source)
 
 
 def prepare_prediction(
@@ -43,8 +45,10 @@ def prepare_prediction(
     if job.model.model_copy(update={"engine": "auto"}) != spec:
         raise InputError("model: a stored model's parameters cannot be changed, only its engine.")
     _check_cluster(job)
-    digest = hashlib.sha256(folder.read(MANIFEST)).hexdigest()
-    return Prediction(job, open_for_model(job.data, stored.schema), folder, digest)
+    digest = bundle_digest(folder)
+    source = open_for_model(job.data, stored.schema)
+    check_output(job.output.path, [*source.paths, folder.url])
+    return Prediction(job, source, folder, digest)
 
 
 def prepare_checkup(job: Job) -> Checkup:
@@ -64,7 +68,7 @@ def prepare_drill(text: str | None, job: Job) -> Drill | None:
 
 def model_folder(model: str) -> Folder:
     """Where a model is stored, given its folder, its run's, `name@champion` or `name@3`."""
-    folder = Folder(absolute(model))
+    folder = open_folder(absolute(model), "model")
     registered = re.fullmatch(r"(.+)@(champion|[0-9]+)", model, re.DOTALL)
     if registered and folder.local and not folder.exists():
         from relight.store.registry import open_registry

@@ -46,7 +46,7 @@ def announced_server() -> str | None:
 
 def bypass_proxy_on_loopback() -> None:
     """Prefect's client would send calls for a server of our own to `http_proxy`."""
-    hosts = os.environ.get("no_proxy") or os.environ.get("NO_PROXY") or ""  # noqa: SIM112
+    hosts = os.environ.get("no_proxy") or os.environ.get("NO_PROXY") or ""
     if hosts != "*" and "127.0.0.1" not in hosts.split(","):
         hosts = ",".join(filter(None, [hosts, "127.0.0.1"]))
         os.environ.update(no_proxy=hosts, NO_PROXY=hosts)

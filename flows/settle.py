@@ -15,9 +15,9 @@ from uuid import UUID
 import httpx
 from prefect.client.orchestration import SyncPrefectClient, get_client
 from prefect.client.schemas.filters import FlowRunFilter, TaskRunFilter
-from prefect.context import FlowRunContext
+from prefect.client.schemas.objects import FlowRun, State
 from prefect.exceptions import ObjectNotFound
-from prefect.states import Crashed, State
+from prefect.states import Crashed
 
 UNFINISHED = {"type": {"any_": ["SCHEDULED", "PENDING", "RUNNING", "CANCELLING"]}}
 RECORD_SECONDS = 30
@@ -71,12 +71,10 @@ def crash_killed_run(flow_run_id: str) -> None:
     close_flow_run(flow_run_id, Crashed(message=why))
 
 
-def settle_command(scratch: Path) -> list[str]:
-    """What to run if this process dies during an attempt."""
-    context = FlowRunContext.get()
-    assert context and context.flow_run, "attempts are started by a flow"
-    run = context.flow_run
-    return [sys.executable, "-P", "-m", __name__, str(scratch), str(run.id), str(run.run_count)]
+def settle_command(run: FlowRun, scratch: Path | None = None) -> list[str]:
+    """What to run if this process dies while it supervises `run`."""
+    arguments = [run.id, run.run_count, *([scratch] if scratch else [])]
+    return [sys.executable, "-P", "-m", __name__, *map(str, arguments)]
 
 
 def _crash_below(client: SyncPrefectClient, parent: UUID, state: State[Any]) -> None:
@@ -96,11 +94,12 @@ def _crash_below(client: SyncPrefectClient, parent: UUID, state: State[Any]) -> 
         settled |= page
 
 
-def _settle_orphan(scratch: str, flow_run_id: str, run_count: str) -> None:
-    shutil.rmtree(scratch, ignore_errors=True)
+def _settle_orphan(flow_run_id: str, run_count: str, scratch: str | None = None) -> None:
+    if scratch:
+        shutil.rmtree(scratch, ignore_errors=True)
     with suppress(httpx.HTTPError), get_client(sync_client=True) as client:
         run = client.read_flow_run(UUID(flow_run_id))
-        retried = run.run_count != int(run_count) or (run.state and run.state.is_scheduled())
+        retried = run.run_count > max(int(run_count), 1) or (run.state and run.state.is_scheduled())
         if not retried:
             crash_killed_run(flow_run_id)
 

@@ -18,11 +18,12 @@ from relight.cluster.machine import this_machine
 from relight.cluster.turns import take_turn
 from relight.core.diagnosis import diagnose
 from relight.core.drill import Drill
-from relight.core.errors import InputError, RunFailedError, StorageError
+from relight.core.errors import RunFailedError, StorageError
 from relight.core.evidence import Diagnosis
 from relight.core.first_plan import first_plan
 from relight.core.plan import Plan
 from relight.core.recovery import decide
+from relight.core.redact import redact
 from relight.core.result import Result
 from relight.core.verdict import fallback_notice, lasting_fault, verdict
 from relight.flows import settle
@@ -34,7 +35,7 @@ from relight.flows.work import Probing, Work
 from relight.report.page import write_report
 from relight.store.home import default_run_folder
 from relight.store.known_plans import Detour, KnownPlan
-from relight.store.run_folder import RunFolder
+from relight.store.run_folder import RunFolder, check_output
 
 
 def supervise(work: Work, drill: Drill | None = None) -> Result:
@@ -112,6 +113,7 @@ class _Attempts:
         assert failed.diagnosis
         decision = decide(self._history, self._work.job, this_machine())
         failed.remedy = decision.reason
+        failed.fell_back = decision.plan not in (None, failed.plan)
         self._journal.tell(
             "attempt-failed",
             cause=failed.cause,
@@ -134,8 +136,7 @@ def _recorded(work: Work) -> Iterator[tuple[RunFolder, Journal]]:
     # A retry from the UI keeps the run's id, and so finds its checkpoints.
     own_folder = deployment.get_id() or work.every_check
     path = job.output.path or default_run_folder(job.name, run_id[-12:] if own_folder else "")
-    if work.source and any(each.startswith(f"{path}/predictions/") for each in work.source.paths):
-        raise InputError(f"output.path: this run would overwrite its own input in {path}.")
+    check_output(path, work.source.paths if work.source else [])
     with (
         RunFolder.open(path, kind=work.kind, answer=work.fingerprint, flow_run_id=run_id) as run,
         closing(PrefectUi()) as ui,
@@ -145,11 +146,12 @@ def _recorded(work: Work) -> Iterator[tuple[RunFolder, Journal]]:
         result = Result(name=job.name, status="cancelled", path=run.folder.url, flow_run_id=run_id)
         journal = Journal(result, run, ui)
         try:
+            journal.tell("started", flow_run_id=run_id)
             yield run, journal
         except RunFailedError:
             raise
         except Exception as error:
-            result.status, result.cause, result.verdict = "failed", "unknown", str(error)
+            result.status, result.cause, result.verdict = "failed", "unknown", redact(str(error))
             raise
         finally:
             if result.attempts and result.attempts[-1].ended is None:
@@ -173,5 +175,5 @@ def report(run: RunFolder, journal: Journal) -> UUID:
         write_report(run.folder)
     except Exception:
         get_run_logger().exception("Could not write report.html")
-    journal.tell("finished", status=result.status, flow_run_id=result.flow_run_id)
+    journal.tell("finished", status=result.status)
     return UUID(task_run.get_id())

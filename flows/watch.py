@@ -14,6 +14,7 @@ import cloudpickle
 import psutil
 from prefect import task
 from prefect.cache_policies import NO_CACHE
+from prefect.context import FlowRunContext
 
 from relight.cluster import evidence as traces
 from relight.cluster.cpu_meter import CpuMeter
@@ -29,6 +30,7 @@ from relight.flows.settle import settle_command
 
 TICK_SECONDS = 0.25
 SEARCH_SECONDS = 2.0
+LONGEST_BLINK_SECONDS = 1.0
 AFTERMATH_SECONDS = 0.7
 """An error or a death is often the first sign of something else: wait for the rest."""
 LOCAL_GRACE, ATTACHED_GRACE, CLUSTER_CLASS_GRACE = 2.0, 3.0, 60.0
@@ -54,6 +56,8 @@ def run_attempt(
         if cluster.attached
         else CLUSTER_CLASS_GRACE
     )
+    supervisor = FlowRunContext.get()
+    assert supervisor and supervisor.flow_run, "attempts are started by a flow"
     with ExitStack() as stack:
         scratch = Path(tempfile.mkdtemp(prefix="relight-"))
         stack.callback(shutil.rmtree, scratch, ignore_errors=True)
@@ -68,7 +72,7 @@ def run_attempt(
             grace=grace,
             pass_fds=[link.sending_end],
             locks=locks,
-            if_orphaned=settle_command(scratch),
+            if_orphaned=settle_command(supervisor.flow_run, scratch),
         )
         stack.enter_context(group)
         watch = _Watch(order, group, link, scratch, on_message, earlier_stalls)
@@ -95,12 +99,16 @@ class _Watch:
         job = order.work.job
         self._local = job.cluster.local
         self._group, self._link, self._scratch, self._on_message = group, link, scratch, on_message
+        self._watched, self._looked_at = 0.0, time.monotonic()
+        source = order.work.source
         queued = job.cluster.cluster_class
         self._watchdog = watchdog.Watchdog(
-            time.monotonic(),
+            self._now(),
             stall_timeout=job.recovery.stall_timeout,
             start_seconds=watchdog.QUEUED_START_SECONDS if queued else watchdog.START_SECONDS,
             earlier_stalls=earlier_stalls,
+            remote_files=not order.folder.local
+            or any("://" in each for each in (source.paths[:1] if source else ())),
         )
         self._driver = CpuMeter(psutil.Process(group.process.pid))
         self._measured_at = self._searched_at = 0.0
@@ -114,7 +122,7 @@ class _Watch:
         verdict = None
         while self._metrics is None and not (self._error or verdict or self._exited):
             self._listen(TICK_SECONDS)
-            verdict = self._watchdog.verdict(time.monotonic())
+            verdict = self._watchdog.verdict(self._now())
         if self._metrics is None:
             noticed_at = time.time()
             self._listen_for(AFTERMATH_SECONDS)
@@ -125,6 +133,12 @@ class _Watch:
         return Ending(
             self._metrics, Evidence(logs=traces.read_logs(self._scratch), memory=self._memory)
         )
+
+    def _now(self) -> float:
+        """Seconds of watching. While this process is blocked or stopped, it sees nothing."""
+        looked_at, self._looked_at = self._looked_at, time.monotonic()
+        self._watched += min(self._looked_at - looked_at, LONGEST_BLINK_SECONDS)
+        return self._watched
 
     @property
     def _exited(self) -> bool:
@@ -138,8 +152,8 @@ class _Watch:
 
     def _listen(self, seconds: float) -> None:
         for message in self._link.receive(seconds):
-            self._hear(message, time.monotonic())
-        now = time.monotonic()
+            self._hear(message, self._now())
+        now = self._now()
         if now - self._measured_at >= 2 * TICK_SECONDS:
             self._measured_at = now
             self._follow_log()
@@ -189,7 +203,7 @@ class _Watch:
 
     def _gather_evidence(self, verdict: Diagnosis | None) -> Evidence:
         code = self._group.process.poll()
-        observed = verdict or self._watchdog.verdict(time.monotonic())
+        observed = verdict or self._watchdog.verdict(self._now())
         if self._error and self._error["diagnosis"]:
             reported = Diagnosis(**self._error["diagnosis"])
             observed = reported if reported.lasting else observed or reported
@@ -200,10 +214,11 @@ class _Watch:
         if self._workers and not self._local and code is None:
             traces.ask_for_worker_logs(self._scratch)
         logs = traces.read_logs(self._scratch)
+        last_words = logs.get(traces.ATTEMPT_LOG, "")[-4000:] if code and code > 0 else ""
         pids = [self._group.process.pid, *(self._workers if self._local else ())]
         return Evidence(
             observed=observed,
-            exception=self._error["traceback"] if self._error else "",
+            exception=self._error["traceback"] if self._error else last_words,
             logs=logs,
             stacks=traces.read_stacks(self._scratch, self._group, pids),
             exit_signals=traces.worker_exit_signals(logs, self._workers),

@@ -4,9 +4,11 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
+from relight.core.errors import InputError
 from relight.core.job import Job
 from relight.core.result import Metrics, Result
 from relight.data.base import Source
+from relight.store.bundle import bundle_digest
 from relight.store.folder import Folder
 from relight.store.run_folder import fingerprint
 
@@ -88,7 +90,10 @@ class Prediction(Work):
         dataset = load(site, self.source)
         engine = engine_for(site.compute, self.job.model)
         site.cleanup.callback(engine.close)
-        predict(site, engine, load_model(self.model), dataset, own_rows=False)
+        model = load_model(self.model)
+        if bundle_digest(self.model) != self.model_digest:
+            raise InputError(f"The model in {self.model} changed during the run. Run it again.")
+        predict(site, engine, model, dataset, own_rows=False)
         return {}
 
 

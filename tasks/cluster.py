@@ -33,7 +33,7 @@ def provision(site: Site, *, after_fault: bool) -> None:
     site.link.send(
         "cluster-up",
         plan=site.plan,
-        scheduler=client.scheduler.address,
+        scheduler=cluster.scheduler,
         dashboard=client.dashboard_link,
         workers=[
             {"name": w.name, "address": w.address, "pid": w.pid, "gpu": w.gpu and w.gpu.name}

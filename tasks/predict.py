@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
-import dask
+from dask.base import annotate
 from distributed import wait
 from prefect.context import FlowRunContext
 from prefect.settings import get_current_settings
@@ -97,7 +97,7 @@ def _write_on_workers(site: Site, groups: Sequence[Chunks], tally: _Tally) -> No
     recorded = _workers_reach_prefect(site)
     for chunks in groups:
         if recorded:
-            with dask.annotate(workers=workers):
+            with annotate(workers=workers):
                 outcome = predict_chunks.submit(chunks)
             pending[outcome.wrapped_future] = outcome, chunks  # type: ignore[attr-defined]
         else:

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, TypeVar
 
-from distributed.comm import CommClosedError
+from distributed.comm.core import CommClosedError
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 

@@ -22,13 +22,15 @@ def job_with(overrides):
     return parse_job(tables, {"recovery.max_attempts": 20, **overrides})
 
 
-def attempts(job, machine, diagnose):
+def attempts(job, machine, diagnose, stage="fit"):
     """Every attempt of a run in which each one fails."""
     history = []
     plan, _ = first_plan(job, machine, sparse=False)
     while plan:
         diagnosis = diagnose()
-        history.append(Attempt(plan=plan, started=0, cause=diagnosis.cause, diagnosis=diagnosis))
+        history.append(
+            Attempt(plan=plan, started=0, stage=stage, cause=diagnosis.cause, diagnosis=diagnosis)
+        )
         decision = decide(history, job, machine)
         assert decision.reason
         plan = decision.plan
@@ -77,6 +79,12 @@ def test_a_repeat_offender_is_left_out(overrides, cause, excluded):
     diagnosis = Diagnosis(cause=cause, evidence=[], advice="", suspects=["1"])
     history = attempts(job_with(overrides), GPUS, lambda: diagnosis)
     assert [each.plan.excluded for each in history[:3]] == excluded
+
+
+def test_an_unreachable_scheduler_is_no_reason_to_shrink_the_plan():
+    diagnosis = Diagnosis(cause="network", evidence=[], advice="")
+    history = attempts(job_with(ATTACHED | XGBOOST), CPUS, lambda: diagnosis, stage="provision")
+    assert [each.plan for each in history] == [history[0].plan] * 3
 
 
 @pytest.mark.parametrize("seed", range(200))

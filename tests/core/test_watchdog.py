@@ -39,6 +39,7 @@ def worker(cpu, *, heartbeats=True, **fields):
         (worker(IDLE), {"earlier_stalls": 1}, 41, "stall"),
         (worker(IDLE), {"stall_timeout": 5}, 6, "stall"),
         (worker(IDLE), {"stall_timeout": 5, "stage": "provision", "pace": None}, 301, "stall"),
+        (worker(IDLE), {"remote_files": True}, 301, "stall"),
         (worker(BUSY), {}, 301, "stall"),
         (worker(BUSY, heartbeats=False), {}, 301, "stall"),
         (worker(None, heartbeats=False), {}, 301, "stall"),

@@ -2,6 +2,7 @@
 
 import shutil
 import site
+import socket
 import sqlite3
 import subprocess
 import sys
@@ -35,8 +36,19 @@ def test_the_demo_runs_from_the_wheel_on_an_embedded_server(wheel, tmp_path, mon
     where = [sys.executable, "-c", "import relight; print(relight.__file__)"]
     assert subprocess.check_output(where, text=True, cwd=tmp_path).startswith(str(packages))
 
-    home = {"RELIGHT_HOME": str(tmp_path / "home")}
-    demo = Command("demo", out=tmp_path / "out", env=home, cwd=tmp_path).finish()
+    # As on a batch node: a deep scratch folder, and a proxy that loopback calls must not go to.
+    scratch = tmp_path / ("scratch" * 12)
+    scratch.mkdir()
+    home = {"RELIGHT_HOME": str(tmp_path / "home"), "TMPDIR": str(scratch)}
+    deaf = socket.socket()
+    deaf.bind(("127.0.0.1", 0))
+    home |= {
+        "http_proxy": f"http://127.0.0.1:{deaf.getsockname()[1]}",
+        "no_proxy": None,
+        "NO_PROXY": None,
+    }
+    with deaf:
+        demo = Command("demo", out=tmp_path / "out", env=home, cwd=tmp_path).finish()
     assert demo.result["metrics"]["adjusted_rand"] >= 0.99
     assert len(demo.predictions()) == 1_000_000
     assert demo.processes() == []

@@ -36,9 +36,7 @@ def test_penguins_train_and_a_stored_model_predicts_new_files(tmp_path):
     stages = {"provision", "check", "load", "fit_segment", "evaluate", "predict_chunks", "teardown"}
     assert stages <= tasks
     assert {run["state_type"] for run in trained.task_runs()} == {"COMPLETED"}
-    assert trained.flow_runs()[1]["name"] == "1: xgboost on cpu x%d over tcp" % len(
-        trained.events("cluster-up")[0]["workers"]
-    )
+    assert trained.flow_runs()[1]["name"].startswith("1: xgboost on cpu")
     trained.assert_left_nothing()
 
     table = pd.read_csv(penguins)

@@ -12,7 +12,7 @@ from relight.store.checkpoints import Checkpoint, Checkpoints
 from relight.store.folder import Folder
 from relight.store.locks import hold_folder
 from relight.store.predictions import Predictions, unfinished
-from relight.store.run_folder import RunFolder
+from relight.store.run_folder import RunFolder, check_output
 
 
 @pytest.fixture(params=["disk", "object store"])
@@ -86,6 +86,29 @@ def test_a_changed_job_keeps_the_earlier_results(folder):
         assert "changed" in run.notices[0]
     assert not folder.exists("model")
     assert folder.read("previous/model/weights") == b"first"
+
+
+@pytest.mark.parametrize(
+    ("url", "message"),
+    [
+        ("nosuch://bucket/x", "cannot open"),
+        ("memory://runs[1]/a[1]", "cannot hold"),
+        ("/runs/a::b", "chain of URLs"),
+        ("/runs/" + "x" * 300, "over 255 bytes"),
+    ],
+    ids=["scheme", "glob", "chain", "long"],
+)
+def test_unusable_outputs_are_refused(url, message):
+    with pytest.raises(InputError, match=f"output.path: .*{message}"):
+        check_output(url, [])
+
+
+def test_a_run_may_not_replace_its_own_input(tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "link").symlink_to(tmp_path / "out")
+    check_output(f"{tmp_path}/link", [f"{tmp_path}/out/rows.csv"])
+    with pytest.raises(InputError, match="its own input"):
+        check_output(f"{tmp_path}/link", [f"{tmp_path}/out/previous/predictions/part.parquet"])
 
 
 def test_only_whole_chunks_of_the_current_attempt_count(folder):

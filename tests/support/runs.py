@@ -108,14 +108,16 @@ class Command:
 
     def flow_runs(self):
         """The run's own flow run, then its attempts, as Prefect has them."""
-        run_id = json.loads((self.out / "run.json").read_text())["flow_run_id"]
+        if not (started := self.events("started")):
+            return []
+        run_id = started[0]["flow_run_id"]
         children = self._ask("flow_runs", {"flow_runs": {"parent_flow_run_id": {"any_": [run_id]}}})
         own = self._ask("flow_runs", {"flow_runs": {"id": {"any_": [run_id]}}})
         return own + sorted(children, key=lambda run: run["created"])
 
     def task_runs(self):
         ids = [run["id"] for run in self.flow_runs()]
-        return self._ask("task_runs", {"flow_runs": {"id": {"any_": ids}}})
+        return self._ask("task_runs", {"flow_runs": {"id": {"any_": ids}}}) if ids else []
 
     def artifacts(self):
         return self._ask("artifacts", {"flow_runs": {"id": {"any_": [self.flow_runs()[0]["id"]]}}})

@@ -29,6 +29,8 @@ DASK_CONFIG = {
 
 def start_local_cluster(spec: ClusterSpec, plan: Plan, scratch: Path) -> LocalCluster:
     assert plan.n_workers, "a local plan has a size"
+    planned = {"protocol", "n_workers"} if spec.names_ucx else {"n_workers"}
+    given = {key: value for key, value in spec.options.items() if key not in planned}
     dask.config.set(DASK_CONFIG)
     options = {
         "protocol": plan.protocol,
@@ -43,13 +45,15 @@ def start_local_cluster(spec: ClusterSpec, plan: Plan, scratch: Path) -> LocalCl
         "silence_logs": False,
     }
     if plan.device == "gpu":
-        return _start_on_gpus(spec, plan, options)
+        return _start_on_gpus(spec, plan, options, given)
     # Options for dask-cuda mean nothing once a job has fallen back to CPUs.
-    own = {key: value for key, value in spec.options.items() if not _only_for_gpus(key)}
+    own = {key: value for key, value in given.items() if not _only_for_gpus(key)}
     return LocalCluster(n_workers=plan.n_workers, **options | own)
 
 
-def _start_on_gpus(spec: ClusterSpec, plan: Plan, options: dict[str, Any]) -> LocalCluster:
+def _start_on_gpus(
+    spec: ClusterSpec, plan: Plan, options: dict[str, Any], given: dict[str, Any]
+) -> LocalCluster:
     from dask_cuda import LocalCUDACluster
 
     gpus, n_workers = gpus_of(plan), plan.n_workers or 1
@@ -65,7 +69,7 @@ def _start_on_gpus(spec: ClusterSpec, plan: Plan, options: dict[str, Any]) -> Lo
         else:
             options["rmm_async"] = True  # This pool gives way when XGBoost or NCCL allocates.
     cluster: LocalCluster = LocalCUDACluster(
-        CUDA_VISIBLE_DEVICES=[gpu.token for gpu in gpus], **options | spec.options
+        CUDA_VISIBLE_DEVICES=[gpu.token for gpu in gpus], **options | given
     )
     _share_gpus(cluster, n_workers)
     return cluster

@@ -26,6 +26,7 @@ QUIET_SECONDS = 5.0
 class Monitor:
     def __init__(self, cluster: Cluster, link: Sender, scratch: Path) -> None:
         self._client = cluster.compute.client
+        self._scheduler: Any = self._client.scheduler
         self._workers = cluster.workers
         self._link = link
         self._scratch = scratch
@@ -58,21 +59,26 @@ class Monitor:
                 self._fetch_logs()
 
     def _look(self) -> tuple[Pulse, list[MemorySample]]:
-        scheduler = self._client.scheduler
-        known = self._ask(lambda: scheduler.identity(n_workers=-1))["workers"]
+        known = self._ask(lambda: self._scheduler.identity(n_workers=-1))["workers"]
         present = [worker for worker in self._workers if worker.address in known]
         addresses = [worker.address for worker in present]
-        running = self._ask(lambda: scheduler.processing(workers=addresses))
-        tasks = frozenset(str(key) for keys in running.values() for key in keys)
-        if tasks:
+        running = self._ask(lambda: self._scheduler.processing(workers=addresses))
+        if any(running.values()):
             self._had_tasks_at = time.monotonic()
         quiet = time.monotonic() - self._had_tasks_at > QUIET_SECONDS
         pulses = [self._pulse(worker, known.get(worker.address)) for worker in self._workers]
         self._ask_nannies(pulses)
         pulse = Pulse(
-            workers=pulses, tasks=hash(tasks), unrunnable=self._unrunnable() if quiet else 0
+            workers=pulses,
+            tasks=self._digest_tasks(),
+            unrunnable=self._unrunnable() if quiet else 0,
         )
         return pulse, [self._memory(worker, known[worker.address]) for worker in present]
+
+    def _digest_tasks(self) -> int:
+        """Only this attempt's: on a shared cluster, other people's work is not our progress."""
+        futures = self._client.futures.copy()
+        return hash(frozenset((key, state.status) for key, state in futures.items()))
 
     def _ask(self, call: Any) -> Any:
         return within(self._client, CALL_SECONDS, call)
@@ -141,7 +147,7 @@ class Monitor:
 
         async def fetch(address: str) -> None:
             with suppress(Exception):
-                call = self._client.scheduler.proxy(msg=request, worker=address)
+                call = self._scheduler.proxy(msg=request, worker=address)
                 lines.extend(text for _, text in reversed(await asyncio.wait_for(call, 2)))
 
         addresses = [each for w in self._workers for each in (w.address, w.nanny) if each]

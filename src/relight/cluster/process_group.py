@@ -14,6 +14,39 @@ import psutil
 from relight.cluster import guard
 
 
+class Guard:
+    """Leads a new process group. If this process dies first, it ends the group and tidies up."""
+
+    def __init__(
+        self,
+        *,
+        env: Mapping[str, str],
+        grace: float = 0,
+        locks: Sequence[int] = (),
+        if_orphaned: Sequence[str] = (),
+    ) -> None:
+        """`locks` stay held until the group is gone. `if_orphaned` is the command that tidies."""
+        self.process = subprocess.Popen(
+            [sys.executable, "-I", "-S", guard.__file__, str(grace), *if_orphaned],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            env=env,
+            pass_fds=locks,
+            process_group=0,
+        )
+
+    @property
+    def group(self) -> int | None:
+        """The group's id, which is ours only until its leader has been reaped."""
+        return self.process.pid if self.process.returncode is None else None
+
+    def dismiss(self) -> None:
+        if self.group:
+            os.killpg(self.group, signal.SIGKILL)
+            self.process.communicate()
+
+
 class ProcessGroup:
     def __init__(
         self,
@@ -26,17 +59,8 @@ class ProcessGroup:
         locks: Sequence[int] = (),
         if_orphaned: Sequence[str] = (),
     ) -> None:
-        """`locks` stay held until the group is gone. `if_orphaned` runs if this process dies."""
         self._grace = grace
-        self._guard = subprocess.Popen(
-            [sys.executable, "-I", "-S", guard.__file__, str(grace), *if_orphaned],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            env=env,
-            pass_fds=locks,
-            process_group=0,
-        )
+        self._guard = Guard(env=env, grace=grace, locks=locks, if_orphaned=if_orphaned)
         try:
             with log.open("ab") as output:
                 self.process = subprocess.Popen(
@@ -46,10 +70,10 @@ class ProcessGroup:
                     stderr=output,
                     env=env,
                     pass_fds=pass_fds,
-                    process_group=self._guard.pid,
+                    process_group=self._guard.group,
                 )
         except BaseException:
-            self._dismiss_guard()
+            self._guard.dismiss()
             raise
 
     def __enter__(self) -> Self:
@@ -59,8 +83,7 @@ class ProcessGroup:
         self.end()
 
     def members(self) -> list[int]:
-        # The group's id is ours for as long as its leader has not been reaped.
-        return guard.members(self._guard.pid) if self._guard.returncode is None else []
+        return guard.members(self._guard.group) if self._guard.group else []
 
     def any_stopped(self) -> bool:
         for pid in self.members():
@@ -76,16 +99,10 @@ class ProcessGroup:
                 os.kill(pid, number)
 
     def end(self) -> None:
-        if self._guard.returncode is not None:
-            return
         try:
-            guard.end_members(self._guard.pid, self._grace)
+            if self._guard.group:
+                guard.end_members(self._guard.group, self._grace)
         finally:
-            os.killpg(self._guard.pid, signal.SIGKILL)
-            self._dismiss_guard()
+            self._guard.dismiss()
             with suppress(subprocess.TimeoutExpired):
                 self.process.wait(5)
-
-    def _dismiss_guard(self) -> None:
-        self._guard.kill()
-        self._guard.communicate()

@@ -28,6 +28,7 @@ LEAST_BUDGET = 32 * 2**20
 class Cluster:
     compute: Compute
     workers: list[Worker]
+    scheduler: str
 
 
 def provision(
@@ -71,7 +72,8 @@ def provision(
     if silent := sorted(set(addresses) - {worker.address for worker in workers}):
         notify(f"Leaving out workers that run no task: {', '.join(silent)}.")
     workers = workers[: plan.n_workers]
-    plan = _settle(job, plan, workers, client.scheduler.address)
+    scheduler = client.scheduler.address
+    plan = _settle(job, plan, workers, scheduler)
     compute = Compute(
         client=client,
         workers=[worker.address for worker in workers],
@@ -81,7 +83,7 @@ def provision(
         device_memory=_device_budget(job, workers) if plan.device == "gpu" else None,
         notify=notify,
     )
-    return Cluster(compute, workers)
+    return Cluster(compute, workers, scheduler)
 
 
 def _settle(job: Job, plan: Plan, workers: list[Worker], scheduler: str) -> Plan:

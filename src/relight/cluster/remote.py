@@ -52,7 +52,7 @@ def attach(spec: ClusterSpec) -> Client:
 
 def start_cluster_class(spec: ClusterSpec, plan: Plan) -> Any:
     assert spec.cluster_class
-    protocol = {} if spec.protocol == "auto" else {"protocol": plan.protocol}
+    protocol = {"protocol": plan.protocol} if spec.protocol != "auto" or spec.names_ucx else {}
     cluster = _cluster_class(spec.cluster_class)(**spec.options | protocol)
     if spec.n_workers:
         with suppress(NotImplementedError):  # SSHCluster has one size.
@@ -95,7 +95,7 @@ def _eligible(client: Client, plan: Plan) -> dict[str, dict[str, Any]]:
 
 
 def _cluster_class(dotted: str) -> Any:
-    from distributed.deploy import Cluster
+    from distributed.deploy.cluster import Cluster
 
     module, _, name = dotted.rpartition(".")
     try:

@@ -105,7 +105,7 @@ def _prepare(env: dict[str, str], stacks: Path | None) -> Worker:
     gpus = visible_gpus() if installed("cupy") else []
     return Worker(
         address=worker.address,
-        nanny=worker.nanny,
+        nanny=str(worker.nanny) if worker.nanny else None,
         name=str(worker.name),
         host=socket.gethostname(),
         pid=os.getpid(),

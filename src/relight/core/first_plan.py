@@ -54,8 +54,8 @@ def first_plan(job: Job, machine: Machine, *, sparse: bool) -> tuple[Plan, list[
 
     protocol: Protocol = "tcp"
     several_gpus = cluster.local and min(machine.gpus, n_workers or 0) > 1
-    if cluster.attached:
-        protocol = "ucx" if (cluster.address or "").startswith("ucx") else "tcp"
+    if cluster.attached or cluster.names_ucx:
+        protocol = "ucx" if cluster.names_ucx else "tcp"
     elif cluster.protocol != "auto":
         protocol = cluster.protocol
     elif engine == "cuml" and several_gpus and machine.has_ucx:

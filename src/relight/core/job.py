@@ -64,6 +64,10 @@ class ClusterSpec(Table):
         return bool(self.address or self.scheduler_file)
 
     @property
+    def names_ucx(self) -> bool:
+        return str(self.address or self.options.get("protocol")).startswith("ucx")
+
+    @property
     def local(self) -> bool:
         return not (self.attached or self.cluster_class)
 

@@ -55,7 +55,7 @@ class _Failure:
 
     def __init__(self, history: Sequence[Attempt], job: Job, machine: Machine) -> None:
         self.job, self.machine = job, machine
-        self.plan = history[-1].plan
+        self.plan, self.stage = history[-1].plan, history[-1].stage
         *earlier, latest = (_diagnosis(attempt) for attempt in history)
         self.diagnosis = latest
         self.earlier = earlier
@@ -137,7 +137,9 @@ def _diagnosis(attempt: Attempt) -> Diagnosis:
 def _ucx(failure: _Failure) -> Remedies:
     if failure.plan.protocol != "ucx" and failure.plan.engine != "cuml":
         return
-    if failure.machine.has_ucx or not failure.job.cluster.local:
+    # Workers elsewhere that already talk UCX have read its settings before we reach them.
+    local = failure.job.cluster.local
+    if failure.machine.has_ucx if local else failure.plan.protocol != "ucx":
         yield from failure.with_indicated_settings()
         yield from failure.with_settings(PLAIN_UCX, "Trying plainer UCX transports")
     if failure.plan.protocol != failure.plain_protocol:
@@ -199,6 +201,9 @@ def _lost_or_stalled(failure: _Failure) -> Remedies:
 
 
 def _network(failure: _Failure) -> Remedies:
+    if failure.stage in ("start", "provision"):  # No cluster was reached, so no plan is at fault.
+        yield from failure.restart(times=2)
+        return
     if not failure.job.cluster.local:
         yield from failure.without(failure.diagnosis.suspects)
     yield from failure.restart(times=1)

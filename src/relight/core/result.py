@@ -34,6 +34,8 @@ class Attempt(BaseModel):
     diagnosis: Diagnosis | None = None
     remedy: str | None = None
     """What was decided after it failed, and why."""
+    fell_back: bool = False
+    """Whether that remedy changed the plan."""
 
 
 class Result(BaseModel):

@@ -7,7 +7,7 @@ from relight.core.evidence import Diagnosis
 from relight.core.result import Attempt
 
 QUOTE_LENGTH = 300
-_FAULTS_OF_THE_CLUSTER = ("nccl", "ucx", "environment")
+_FAULTS_OF_THE_CLUSTER = {"nccl", "ucx", "environment"}
 
 
 def verdict(attempts: Sequence[Attempt]) -> str:
@@ -27,7 +27,7 @@ def verdict(attempts: Sequence[Attempt]) -> str:
 def fallback_notice(attempts: Sequence[Attempt], remembered: Diagnosis | None) -> str | None:
     """What to say if a finished run is not on its first plan. `remembered` made it skip that."""
     final = attempts[-1].plan
-    left = [each for each in attempts if each.diagnosis and each.plan != final]
+    left = [each for each in attempts if each.fell_back]
     if remembered:
         origin, diagnosis = "Its first plan failed in an earlier run.", remembered
     elif left and left[0].diagnosis:
@@ -42,8 +42,11 @@ def fallback_notice(attempts: Sequence[Attempt], remembered: Diagnosis | None) -
 
 def lasting_fault(attempts: Sequence[Attempt]) -> Diagnosis | None:
     """The cluster's own fault that forced a fallback, which tomorrow's run would meet again."""
-    first = attempts[0]
-    return first.diagnosis if first.cause in _FAULTS_OF_THE_CLUSTER else None
+    causes = {each.cause for each in attempts if each.fell_back}
+    # A plan that was also shrunk for this job's memory is no plan for other jobs.
+    if not causes or not causes <= _FAULTS_OF_THE_CLUSTER:
+        return None
+    return next(each.diagnosis for each in attempts if each.fell_back)
 
 
 def _explain(diagnosis: Diagnosis) -> str:

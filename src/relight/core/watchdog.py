@@ -39,7 +39,7 @@ class Pulse(BaseModel):
 
     workers: list[WorkerPulse] = []
     tasks: int = 0
-    """A digest of the tasks on the workers: it changes when one starts or ends."""
+    """A digest of the attempt's Dask tasks: it changes when one is submitted or ends."""
     unrunnable: int = 0
     scheduler_closed: bool = False
     scheduler_silent_for: float = 0.0
@@ -53,11 +53,13 @@ class Watchdog:
         stall_timeout: float | None = None,
         start_seconds: float = START_SECONDS,
         earlier_stalls: int = 0,
+        remote_files: bool = False,
     ) -> None:
         self._stall_timeout = stall_timeout
         self._start_seconds = max(start_seconds, stall_timeout or 0)
         # A step that was only slow must get through on a later attempt.
         self._patience = 2**earlier_stalls
+        self._remote_files = remote_files
         self._pulse = Pulse()
         self._since: dict[str, float] = {}
         self.enter("start", now)
@@ -171,6 +173,8 @@ class Watchdog:
             if self._warmed_up
             else (FIRST_IDLE_SECONDS, FIRST_BUSY_SECONDS)
         )
+        if self._remote_files:  # Waiting for a slow store looks just like a deadlock.
+            idle = BUSY_SECONDS
         return (
             max(idle, IDLE_PACES * self._pace) * self._patience,
             max(busy, BUSY_PACES * self._pace) * self._patience,

@@ -74,6 +74,11 @@ def load_bundle(folder: Folder) -> Bundle:
     return bundle
 
 
+def bundle_digest(folder: Folder) -> str:
+    """Changes with any of the bundle's files."""
+    return _digest(folder.read(MANIFEST))
+
+
 def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 

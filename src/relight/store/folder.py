@@ -3,19 +3,22 @@
 import errno
 import os
 import posixpath
+import re
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 from typing import IO
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
-from relight.core.errors import StorageError
+from relight.core.errors import InputError, StorageError
 
 PARTIAL_PREFIX = ".partial-"
+LONGEST_NAME = 255
 
 
 class Folder:
@@ -80,11 +83,31 @@ class Folder:
         with suppress(FileNotFoundError):
             self.fs.rm(self.path(name).rstrip("/"), recursive=True)
 
-    def remove_partial_files(self) -> None:
+    def remove_partial_files(self, subfolders: Iterable[str]) -> None:
         """Delete what killed writers left. Only the holder of the run's lock may call this."""
         if self.local:
-            for path in Path(self.root).rglob(f"{PARTIAL_PREFIX}*"):
+            root, pattern = Path(self.root), f"{PARTIAL_PREFIX}*"
+            for path in chain(
+                root.glob(pattern), *((root / sub).rglob(pattern) for sub in subfolders)
+            ):
                 path.unlink(missing_ok=True)
+
+
+def open_folder(url: str, key: str) -> Folder:
+    """A folder that the user named in the setting `key`."""
+    remote = "://" in url
+    if "::" in url and not remote:
+        raise InputError(f"{key}: {url} holds '::', which would be read as a chain of URLs.")
+    if remote and re.search(r"[*?\[]", url.rpartition("@")[2]):
+        raise InputError(f"{key}: the URL of a folder cannot hold *, ? or [.")
+    if any(len(part.encode(errors="replace")) > LONGEST_NAME for part in url.split("/")):
+        raise InputError(f"{key}: a name in it is over {LONGEST_NAME} bytes.")
+    try:
+        folder = Folder(url)
+        folder.exists()
+    except Exception as error:  # Each file system has errors of its own.
+        raise InputError(f"{key}: cannot open {url}: {error}") from error
+    return folder
 
 
 @contextmanager

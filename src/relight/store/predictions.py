@@ -61,8 +61,12 @@ class Predictions:
         try:
             with self.folder.open(name) as file:
                 return int(pq.read_metadata(file).num_rows)
-        except (pa.ArrowInvalid, OSError):
+        except pa.ArrowInvalid:
             return None
+        except OSError as error:
+            if error.errno is None and "thrift" in str(error).lower():  # A garbled footer.
+                return None
+            raise
 
 
 def unfinished(wanted: Iterable[Rows], finished: list[Rows]) -> list[Rows]:

@@ -2,8 +2,9 @@
 
 import hashlib
 import json
+import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 from relight.core.errors import InputError
 from relight.core.result import Result
 from relight.store.bundle import FORMAT_VERSION
-from relight.store.folder import Folder
+from relight.store.folder import Folder, open_folder
 from relight.store.locks import hold_folder
 
 RUN, RESULT, EVENTS = "run.json", "result.json", "events.jsonl"
@@ -24,6 +25,18 @@ UPLOAD_SECONDS = 2.0
 
 def fingerprint(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()
+
+
+def check_output(url: str | None, inputs: Iterable[str]) -> None:
+    """Refuse a folder that cannot be opened, or in which a run would replace one of its inputs."""
+    if url is None:
+        return
+    folder = open_folder(url, "output.path")
+    resolve = os.path.realpath if folder.local else str
+    replaced = tuple(f"{resolve(folder.url)}/{name}/" for name in (*CONTENTS, "previous"))
+    for path in inputs:
+        if f"{resolve(path)}/".startswith(replaced):
+            raise InputError(f"output.path: a run in {url} would replace its own input, {path}.")
 
 
 class RunFolder:
@@ -51,8 +64,8 @@ class RunFolder:
 
     def log(self, event: str, **fields: Any) -> None:
         line = json.dumps({"time": time.time(), "event": event, **fields}).encode() + b"\n"
-        # On a full disk, the next checkpoint or chunk fails with a better message.
-        with suppress(OSError):
+        # If the disk is full or the store is away, the next checkpoint or chunk says so better.
+        with suppress(Exception):
             if self.folder.local:
                 with Path(self.folder.path(EVENTS)).open("ab") as file:
                     file.write(line)
@@ -77,7 +90,7 @@ class RunFolder:
         if earlier and earlier["kind"] != kind:
             raise InputError(f"{folder} belongs to a {earlier['kind']} run. Choose another folder.")
         self.killed_flow_run = None if RESULT in present else earlier.get("flow_run_id")
-        folder.remove_partial_files()
+        folder.remove_partial_files(CONTENTS)
         if earlier and earlier["fingerprint"] != answer:
             self._set_aside([name for name in present if name in CONTENTS])
         for stale in REPORTS:
