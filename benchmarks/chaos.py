@@ -1,0 +1,200 @@
+"""Run seeded jobs of every model while killing, freezing and starving their processes.
+
+    python benchmarks/chaos.py [--runs 100] [--healthy 20] [--seed 0] [--parallel 1] [--keep DIR]
+
+Each run suffers one or two faults at random moments; a second may land during recovery. A killed
+supervisor is started again with the same command. Healthy runs share the cores with busy loops, and
+must need one attempt. It exits 1 unless every count is zero.
+"""
+
+import argparse
+import os
+import random
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from relight.flows.server import start_server
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from support.runs import Command, write_job
+
+BLOBS = {"kind": "blobs", "n_features": 32, "cluster_std": 6.0}
+JOBS = {
+    "kmeans": (60_000, {"n_clusters": 24, "max_iter": 50, "tol": 0}),
+    "pca": (200_000, {"n_components": 4}),
+    "knn": (24_000, {"n_neighbors": 5}),
+    "xgboost": (20_000, {"task": "regression", "rounds": 40}),
+}
+ACTIONS = ("kill", "freeze", "starve")
+VICTIMS = ("worker", "worker", "scheduler", "supervisor")
+STARVE_SECONDS, PAUSE_SECONDS, ORPHAN_SECONDS = 10, 12, 60
+COUNTS = ("hangs", "failures", "wrong answers", "lost or doubled rows", "leftover processes")
+COUNTS += ("left Running", "needless restarts")
+
+
+def start(folder, kind):
+    folder.mkdir(exist_ok=True)
+    rows, parameters = JOBS[kind]
+    job = write_job(
+        folder / "job.toml",
+        data=BLOBS | {"n_samples": rows},
+        model={"kind": kind, **parameters},
+        cluster={"device": "cpu", "n_workers": 2, "memory_limit": "2GiB"},
+        recovery={"checkpoint_every": 5},
+        output={"chunk_rows": rows // 24},
+    )
+    return Command("run", job, out=folder / "out")
+
+
+def find(run, victim, rng):
+    """A process of the run, or None if it has no such one just now."""
+    with suppress(psutil.Error, ValueError, IndexError):
+        if victim == "supervisor":
+            return psutil.Process(run.process.pid)
+        attempt = run.attempt_process()
+        if victim == "scheduler":
+            return attempt
+        return rng.choice([worker for child in attempt.children() for worker in child.children()])
+    return None
+
+
+def harm(process, action, victim):
+    with suppress(psutil.NoSuchProcess):
+        if action == "kill":
+            process.kill()
+        elif action == "freeze":
+            process.suspend()
+            if victim == "supervisor":  # Nothing watches that one; it must only not panic after.
+                time.sleep(PAUSE_SECONDS)
+                process.resume()
+        else:
+            for _ in range(STARVE_SECONDS * 2):
+                process.suspend()
+                time.sleep(0.45)
+                process.resume()
+                time.sleep(0.05)
+
+
+def suffer(folder, kind, rng, seconds):
+    """Returns every command that was started, and the faults that fired."""
+    runs, fired = [start(folder, kind)], []
+    for _ in range(rng.choice((1, 1, 2))):
+        action, victim = rng.choice(ACTIONS), rng.choice(VICTIMS)
+        time.sleep(rng.uniform(0, 0.8 * seconds))
+        while runs[-1].process.poll() is None and not (process := find(runs[-1], victim, rng)):
+            time.sleep(0.05)
+        if runs[-1].process.poll() is not None:
+            break
+        stages = runs[-1].events("stage")
+        fired.append(f"{action} {victim} in {stages[-1]['stage'] if stages else 'start'}")
+        harm(process, action, victim)
+        if (action, victim) == ("kill", "supervisor") and runs[-1].process.wait():
+            runs.append(start(folder, kind))
+    return runs, fired
+
+
+def same_answer(table, clean):
+    for name in clean.columns:
+        ours, theirs = (np.stack(each[name].to_numpy()) for each in (table, clean))
+        # A plan with fewer workers sums in another order.
+        if not np.allclose(ours, theirs, rtol=1e-5, atol=1e-4):
+            return False
+    return True
+
+
+def judge(runs, clean, may_restart):
+    last = runs[-1]
+    try:
+        last.finish()
+    except subprocess.TimeoutExpired:
+        return ["hangs"]
+    except AssertionError as error:
+        print(error, file=sys.stderr)
+        return ["failures"]
+    found = []
+    deadline = time.monotonic() + ORPHAN_SECONDS
+    while any(run.processes() for run in runs[:-1]) and time.monotonic() < deadline:
+        time.sleep(0.5)
+    if any(run.processes() for run in runs):
+        found.append("leftover processes")
+    if any(run.unfinished_runs() for run in runs):
+        found.append("left Running")
+    if not may_restart and last.causes != [None]:
+        found.append("needless restarts")
+    try:
+        table = last.predictions()
+    except AssertionError:
+        return [*found, "lost or doubled rows"]
+    if len(table) != len(clean):
+        return [*found, "lost or doubled rows"]
+    return found if same_answer(table, clean) else [*found, "wrong answers"]
+
+
+def campaign(root, options):
+    clean, seconds = {}, {}
+    for kind in JOBS:
+        began = time.monotonic()
+        clean[kind] = start(root / kind, kind).finish().predictions()
+        seconds[kind] = (time.monotonic() - began) * options.parallel
+
+    def one(seed, faulty):
+        kind, folder = list(JOBS)[seed % len(JOBS)], root / f"{seed}-{faulty}"
+        runs, fired = [], []
+        if faulty:
+            runs, fired = suffer(folder, kind, random.Random(seed), seconds[kind])
+        runs = runs or [start(folder, kind)]
+        found = judge(runs, clean[kind], may_restart=any("starve" not in each for each in fired))
+        print(seed, kind, fired, found or f"ok {runs[-1].causes}", flush=True)
+        if not found:
+            shutil.rmtree(folder)
+        return found + ["faults fired"] * len(fired)
+
+    counts = Counter()
+    with ThreadPoolExecutor(options.parallel) as pool:
+        seeds = range(options.seed, options.seed + options.runs)
+        for found in pool.map(lambda seed: one(seed, True), seeds):
+            counts.update(found)
+        spin = [sys.executable, "-c", "while True: pass"]
+        load = [subprocess.Popen(spin) for _ in range(os.cpu_count() if options.healthy else 0)]
+        try:
+            for found in pool.map(lambda seed: one(seed, False), range(options.healthy)):
+                counts.update(found)
+        finally:
+            for process in load:
+                process.send_signal(signal.SIGKILL)
+    return counts
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=100)
+    parser.add_argument("--healthy", type=int, default=20)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--parallel", type=int, default=1)
+    parser.add_argument("--keep", type=Path, help="keep the runs that went wrong here")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        root = options.keep or Path(scratch)
+        os.environ["RELIGHT_HOME"] = str(root / "home")
+        with start_server() as url:
+            os.environ["PREFECT_API_URL"] = url
+            counts = campaign(root, options)
+    print(f"{options.runs} runs, {counts['faults fired']} faults; {options.healthy} healthy runs")
+    for name in COUNTS:
+        print(f"  {name:<24}{counts[name]}")
+    return int(any(counts[name] for name in COUNTS))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
