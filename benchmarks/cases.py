@@ -33,8 +33,8 @@ class Case:
     d: int
     k: int
 
-    def time(self, runs, median_times):
-        return median_times(runs)
+    def time(self, runs, timer):
+        return timer(runs)
 
 
 def _iterate(lloyd, centers, iterations):
@@ -56,9 +56,9 @@ class KMeans(Case):
     def relight(self, device, x, start):
         return lambda iterations: _iterate(KMeansRows(x, device).lloyd, start, iterations)
 
-    def time(self, runs, median_times):
+    def time(self, runs, timer):
         fits = {(name, n): partial(run, n) for name, run in runs.items() for n in (1, 6)}
-        seconds, answers = median_times(fits)
+        seconds, answers = timer(fits)
         each = {n: (seconds[n, 6] - seconds[n, 1]) / (answers[n, 6][1] - 1) for n in runs}
         return each, {name: answers[name, 6][0] for name in runs}
 

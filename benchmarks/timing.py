@@ -1,10 +1,8 @@
 """Clocks, and the ceilings of the hardware."""
 
-import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from statistics import median
-from time import perf_counter
 
 import numpy as np
 from threadpoolctl import threadpool_info
@@ -12,23 +10,23 @@ from threadpoolctl import threadpool_info
 from relight.kernels.arrays import module_for
 
 
-def _timed(call, device):
+def _timed(call, device, clock):
     synchronize = module_for(device).cuda.runtime.deviceSynchronize if device == "gpu" else int
     synchronize()
-    start = perf_counter()
+    start = clock()
     answer = call()
     synchronize()
-    return perf_counter() - start, answer
+    return clock() - start, answer
 
 
-def median_times(calls, device):
+def median_times(calls, device, clock):
     """Each call's median seconds and its answer. They take turns, to meet the same noise."""
     answers = {name: call() for name, call in calls.items()}
     times = {name: [] for name in calls}
     for turn in range(9):
         for name, call in calls.items():
-            if turn < 3 or sum(times[name]) < (1 if device == "gpu" else 5):
-                seconds, answers[name] = _timed(call, device)
+            if turn < 3 or sum(times[name]) < (1 if device == "gpu" else 2):
+                seconds, answers[name] = _timed(call, device, clock)
                 times[name].append(seconds)
     return {name: median(seconds) for name, seconds in times.items()}, answers
 
@@ -41,7 +39,7 @@ class Ceilings:
     """Of a large product: float16 on a GPU, float32 on CPUs."""
 
     @classmethod
-    def measure(cls, device):
+    def measure(cls, device, timer):
         xp = module_for(device)
         side, dtype = (8192, np.float16) if device == "gpu" else (3072, np.float32)
         matrix = xp.random.default_rng(0).standard_normal((side, side)).astype(dtype)
@@ -51,11 +49,11 @@ class Ceilings:
             copy = xp.empty_like(block)
             moved, move = 2 * block.nbytes, lambda: xp.copyto(copy, block)
         else:
-            cores = len(os.sched_getaffinity(0))
+            cores = min(library["num_threads"] for library in threadpool_info())
             kernels = {library.get("architecture") for library in threadpool_info()} - {None}
-            hardware = f"{cores} cores, BLAS kernels for {' and '.join(sorted(kernels))}"
+            hardware = f"{cores} thread(s), BLAS kernels for {' and '.join(sorted(kernels))}"
             moved, move = block.nbytes, lambda: _read_in_threads(block, cores)
-        seconds, _ = median_times({"move": move, "multiply": lambda: matrix @ matrix}, device)
+        seconds, _ = timer({"move": move, "multiply": lambda: matrix @ matrix})
         return cls(hardware, moved / seconds["move"], 2 * side**3 / seconds["multiply"])
 
     def floor(self, nbytes, operations):

@@ -14,7 +14,7 @@ from relight.kernels.arrays import Array
 
 Launch = Callable[..., None]
 
-_SCALARS = {int: np.int64, float: np.float64, type(None): np.intp}
+_SCALARS: dict[type, Any] = {int: np.int64, float: np.float64, type(None): np.intp}
 
 
 def capability() -> int:
@@ -48,7 +48,7 @@ def wait() -> None:
     cupy.cuda.get_current_stream().synchronize()
 
 
-def kernel(file: str, name: str, **constants: int | str) -> Launch:
+def kernel(file: str, name: str, /, **constants: int | str) -> Launch:
     """A kernel of `file`, compiled with `constants` as macros. HOPPER=1 allows wgmma.
 
     Call it with (blocks, threads, *arguments, shared=bytes). Python's int, float and None arrive

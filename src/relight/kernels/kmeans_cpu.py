@@ -13,7 +13,7 @@ from relight.kernels.kmeans_plain import Centers, Sums
 from relight.kernels.points import slack
 from relight.kernels.threads import parallel_map
 
-_CHUNK_VALUES = 2**18
+_CHUNK_VALUES = 2**19
 _CHUNKS_PER_TASK = 16
 
 
@@ -86,7 +86,7 @@ class _ThinStep:
     """Sparse products in float64."""
 
     def __init__(self, centers: NDArray[np.float64]) -> None:
-        self.rows = max(1, 4 * _CHUNK_VALUES // max(len(centers), 64))
+        self.rows = max(1, 2 * _CHUNK_VALUES // max(len(centers), 64))
         self._columns = np.ascontiguousarray(-2 * centers.T)
         self._squares = (centers * centers).sum(axis=1)
 

@@ -104,7 +104,10 @@ def _in_float32(x: Array) -> Moments:
     @np.errstate(all="ignore")
     def multiply(rows: slice) -> tuple[Array, Array]:
         centred = arrays.dense(x[rows]) - origin
-        return centred.sum(axis=0, dtype=np.float64), centred.T @ centred
+        # Short sums are accurate enough in float32, and much faster.
+        whole = len(centred) - len(centred) % 32
+        sums = np.vstack([centred[:whole].reshape(-1, 32, d).sum(axis=1), centred[whole:]])
+        return sums.sum(axis=0, dtype=np.float64), centred.T @ centred
 
     total, products = np.zeros(d), np.zeros((d, d))
     with parallel_map() as parallel:

@@ -1,7 +1,7 @@
 """Neighbour search on CPUs: BLAS scores every pair, and only likely ones are measured exactly."""
 
 from collections.abc import Iterable
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -53,6 +53,10 @@ class _Piece:
         self.frame, self.dtype = frame, dtype
         tiles = arrays.spans(len(order), _step(self.x, frame, _TILE))
         self.tiles = list(parallel(self._prepare, tiles))
+
+    @cached_property
+    def greatest_half(self) -> float:
+        return max(-float(tile[:, -1].min()) for _, tile in self.tiles)
 
     def _prepare(self, ranks: slice) -> tuple[int, Array]:
         with np.errstate(over="ignore"):
@@ -124,7 +128,7 @@ def _scan(queries: Array, piece: _Piece, best: Neighbors) -> bool:
     count, k = best[0].shape
     factor, halves = piece.frame.queries(queries, piece.dtype)
     rough = piece.dtype == np.float32
-    if rough and max(halves.max(), *(-tile[:, -1].min() for _, tile in piece.tiles)) > 1e36:
+    if rough and max(halves.max(), piece.greatest_half) > 1e36:
         return False
     factor = factor.T.tocsr() if arrays.is_sparse(factor) else factor.T
     bound = _Bound(halves, piece, best[1])
