@@ -67,6 +67,9 @@ class FilesData(Table):
         None, description="The decimal mark; the other one groups thousands. Default: guessed."
     )
     encoding: str | None = Field(None, description="CSV: the text encoding. Default: guessed.")
+    backslash_quotes: bool | None = Field(
+        None, description="CSV: whether a backslash escapes a quote in a cell. Default: guessed."
+    )
     header: bool | None = Field(
         None, description="CSV: whether the first row names the columns. Default: guessed."
     )

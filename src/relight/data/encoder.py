@@ -19,7 +19,7 @@ from relight.data.missing import missing_error
 from relight.data.pieces import Raw, row_count
 from relight.data.understanding import Understanding
 
-TILE_BYTES = 2**19  # Columns are interleaved a tile at a time, which stays in the CPU's cache.
+TILE_BYTES = 2**20  # Columns are interleaved a tile at a time, which stays in the CPU's cache.
 
 
 class Encoder:
@@ -54,7 +54,7 @@ class Encoder:
         dense = np.empty((0 if self.sparse else rows, self.width), self.dtype)
         target = np.empty(rows) if self.target else None
         hashes = hash_range(start, start + rows) if split else None
-        sparse_parts, ids, at = [], [], 0
+        sparse_parts, ids, at, finite = [], [], 0, not self.sparse
         with np.errstate(over="ignore", invalid="ignore"):  # What overflows counts as infinite.
             for raw, commas in steps:
                 notation = replace(self.notation, comma_columns=commas)
@@ -63,7 +63,7 @@ class Encoder:
                 if self.sparse:
                     sparse_parts.append(self._as_csr(encoded))
                 else:
-                    self._interleave(encoded, dense[span])
+                    finite &= self._interleave(encoded, dense[span])
                 if self.target and target is not None:
                     target[span] = self._target(raw[self.target], notation)
                 if self.id:
@@ -76,11 +76,12 @@ class Encoder:
             features=features,
             target=target,
             ids=pa.concat_arrays(ids or [pa.array([], self.id_type)]) if self.id else None,
-            usable=self._handle_missing(features, start),
+            usable=None if finite else self._handle_missing(features, start),
             split=None if hashes is None else to_fraction(hashes),
         )
 
-    def _interleave(self, encoded: list[Any], out: Any) -> None:
+    def _interleave(self, encoded: list[Any], out: Any) -> bool:
+        """Returns whether every value is finite, which is cheapest to see as they are written."""
         step = max(1024, TILE_BYTES // out.strides[0])
         vectors = []
         for entry, part in zip(self.inputs, encoded, strict=True):
@@ -89,9 +90,12 @@ class Encoder:
             else:
                 block = part if isinstance(part, np.ndarray) else part.toarray()
                 out[:, entry.first : entry.first + entry.width] = block
-        for at in range(0, len(out) if vectors else 0, step):
+        finite = True
+        for at in range(0, len(out), step):
             for column, vector in vectors:
                 column[at : at + step] = vector[at : at + step]
+            finite = finite and bool(np.isfinite(out[at : at + step]).all())
+        return finite
 
     def _as_csr(self, encoded: list[Any]) -> Any:
         from scipy.sparse import csr_matrix
@@ -112,7 +116,8 @@ class Encoder:
             return codes_of(column, self.classes)
         numbers = values.as_numbers(column, str(self.target), notation)
         if self.classes is None:
-            return np.where(np.isfinite(numbers), numbers, np.nan)
+            infinite = np.isinf(numbers)
+            return np.where(infinite, np.nan, numbers) if infinite.any() else numbers
         levels = values.to_floats(self.classes)
         codes = np.searchsorted(levels, numbers).clip(max=len(levels) - 1)
         return np.where(levels[codes] == numbers, codes, np.nan)
@@ -139,13 +144,8 @@ class Encoder:
     def _handle_missing(self, features: Any, start: int) -> NDArray[np.bool_] | None:
         """Applies the schema's policy in place, and returns the usable rows if any are not."""
         numbers = features.data if self.sparse else features.reshape(-1)
-        is_finite = (
-            np.isfinite(numbers[at : at + TILE_BYTES]).all()
-            for at in range(0, len(numbers), TILE_BYTES)
-        )
-        if all(is_finite):
+        if not (bad := ~np.isfinite(numbers)).any():
             return None
-        bad = ~np.isfinite(numbers)
         numbers[bad] = np.nan
         if self.missing == "keep":
             return None

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
 
@@ -40,13 +40,20 @@ class FileSource(Source):
         spec: FilesData,
         interpret: Callable[[Layout], Interpreter],
         check: Callable[[Dataset], None] | None = None,
+        expected: Collection[str] = (),
     ) -> None:
+        """A first row that holds all the `expected` names is a header, even if they are numbers."""
         self._spec, self._check = spec, check
         files, ignored = data_files(list_files(spec.path, spec.storage_options), spec)
         size = sum(file.size for file in files)
         small = size <= SMALL_BYTES and len(files) <= SMALL_FILES
         self._files = [file.with_digest() for file in files] if small else files
         self._first = self._first_with_rows()
+        if expected and spec.header is None and self._first.columns and not self._first.named:
+            with_header = spec.model_copy(update={"header": True})
+            if set(expected) <= set(inspect(self._first.file, with_header).columns):
+                self._spec = with_header
+                self._first = self._first_with_rows()
         self._interpreter = interpret(self._first)
         names = (str(file).rpartition("/")[2] for file in ignored)
         self._notices = [f"Ignored files of other kinds: {listed(names)}."] if ignored else []
@@ -129,9 +136,8 @@ class FileSource(Source):
             raise self._no_rows()
         if more := self._interpreter.unlabelled(findings):
             findings = scan_parts(parts, replace(ask, labelled=ask.labelled | more), mapper)
-        findings.notices = list(
-            dict.fromkeys(notice for _, notices in planned for notice in notices)
-        )
+        of_layouts = [notice for _, notices in planned for notice in notices]
+        findings.notices = list(dict.fromkeys(of_layouts + findings.notices))
         dataset = self._assemble(findings, whole=True)
         if self._check:
             self._check(dataset)

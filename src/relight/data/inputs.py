@@ -22,10 +22,11 @@ from relight.data.roles import Origin
 HASHED_PER_STEP = 2**16
 
 
-def codes_of(column: pa.Array, labels: pa.Array) -> NDArray[np.float64]:
+def codes_of(column: pa.Array, labels: pa.Array) -> NDArray[np.float32]:
     """Each row's position in `labels`; NaN if it is not there."""
     found, index = values.distinct(column)
-    return np.asarray(values.to_floats(pc.index_in(found, labels)).take(index), np.float64)
+    codes: NDArray[np.float32] = np.asarray(pc.index_in(found, labels)).astype(np.float32)
+    return codes.take(index, mode="clip")  # Spares the check of every index.
 
 
 @dataclass(frozen=True)

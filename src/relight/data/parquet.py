@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
@@ -20,12 +20,13 @@ from relight.data.pieces import PART_BYTES, STEP_BYTES, Ask, Findings, Layout, P
 
 GLANCE_ROWS = 1024
 """A read that ends within this many rows of a piece decodes no more than that."""
+SPARK_TIME_UNIT = "us"  # In nanoseconds, years such as 9999 would wrap round.
 
 
 @lru_cache(maxsize=4)
 def _footer(file: DataFile) -> tuple[Any, pa.Schema]:
     with file.open() as stream:
-        reader = pq.ParquetFile(stream)
+        reader = pq.ParquetFile(stream, coerce_int96_timestamp_unit=SPARK_TIME_UNIT)
         return reader.metadata, reader.schema_arrow
 
 
@@ -41,7 +42,7 @@ def _decoded_bytes(group: Any) -> int:
 
 def _repetitive_text(group: Any, schema: pa.Schema) -> list[str]:
     """The text columns that are stored as codes, and far quicker to read that way."""
-    text = {field.name for field in schema if is_text(field.type)}
+    text = {column.name for column in schema if is_text(column.type)}
     return [
         chunk.path_in_schema
         for chunk in map(group.column, range(group.num_columns))
@@ -82,9 +83,25 @@ class RowGroups(Piece):
                 read_dictionary=coded,
                 buffer_size=2**16,
                 pre_buffer=False,
+                coerce_int96_timestamp_unit=SPARK_TIME_UNIT,
             )
+            if step == self.step and set(columns) <= set(coded):  # As in a scan for categories.
+                step = max(step, min(8 * step, STEP_BYTES // (8 * len(columns))))
             for group in self.groups:
                 yield from reader.iter_batches(step, [group], list(columns), use_threads=False)
+
+
+@dataclass
+class Head(RowGroups):
+    """The first rows of a file. A sample goes over them twice, and decodes them once."""
+
+    columns: Raw = field(default_factory=dict)
+
+    def own_columns(self, start: int, stop: int, columns: Sequence[str]) -> Iterator[Raw]:
+        if new := [name for name in columns if name not in self.columns]:
+            steps = list(super().own_columns(0, self.rows, new))
+            self.columns |= {name: pa.concat_arrays([raw[name] for raw in steps]) for name in new}
+        yield {name: self.columns[name][start:stop] for name in columns}
 
 
 @dataclass
@@ -107,8 +124,8 @@ class ParquetPart(Part):
         if rest := [name for name in ask.wanted if name not in declared]:
             for piece in self.pieces:
                 findings.observe_piece(piece, piece.rows, rest, ask, piece.first_row)
-        fields = (field for field in _footer(self.file)[1] if pa.types.is_dictionary(field.type))
-        categorical = Names([field.name for field in fields], str(self.file))
+        fields = (column for column in _footer(self.file)[1] if pa.types.is_dictionary(column.type))
+        categorical = Names([column.name for column in fields], str(self.file))
         for name, profile in findings.profiles.items():
             if categorical.find(name) is None:
                 profile.traits.discard("categorical")
@@ -117,7 +134,7 @@ class ParquetPart(Part):
     def sample(self, ask: Ask, rows: int) -> Findings:
         first = self.pieces[0]
         rows = min(first.rows, rows, first.step)
-        head = replace(first, rows=rows, step=rows)
+        head = Head(self.file, first.groups, first.first_row, rows, rows)
         return ParquetPart(self.file, [head]).scan(replace(ask, thorough=True))
 
     def _clean_numbers(self, ask: Ask) -> dict[str, pa.DataType]:
@@ -130,12 +147,13 @@ class ParquetPart(Part):
                 if not _is_clean(chunk.statistics):
                     doubtful |= {chunk.path_in_schema, chunk.path_in_schema.rsplit(".", 2)[0]}
         names = _names(self.file)
-        found = {name: names.find(name) for name in set(ask.columns) - ask.labelled - {ask.id}}
+        skippable = set(ask.columns) - ask.labelled - ask.doubted - {ask.id}
+        found = {name: names.find(name) for name in skippable}
         fields = {name: schema.field(at) for name, at in found.items() if at is not None}
         return {
-            name: field.type
-            for name, field in fields.items()
-            if (is_number(field.type) or is_list(field.type)) and field.name not in doubtful
+            name: column.type
+            for name, column in fields.items()
+            if (is_number(column.type) or is_list(column.type)) and column.name not in doubtful
         }
 
 

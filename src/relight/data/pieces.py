@@ -33,6 +33,8 @@ class Ask:
     id: str | None = None
     thorough: bool = True
     """False: columns that a file declares as numbers need not be read."""
+    doubted: frozenset[str] = frozenset()
+    """Columns to read even so."""
 
     @property
     def wanted(self) -> tuple[str, ...]:
@@ -100,6 +102,7 @@ class Findings:
 
     def add(self, other: "Findings") -> None:
         self.pieces += other.pieces
+        self.notices += other.notices
         self.ids.add(other.ids)
         for name, profile in other.profiles.items():
             self.profiles.setdefault(name, Profile()).add(profile)
@@ -142,6 +145,8 @@ class Layout:
     matrix_names: list[str] = field(default_factory=list)
     index_columns: list[str] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
+    decimal_marks: set[str] | None = None
+    """For text files: those that the first rows prove."""
 
     @property
     def all_columns(self) -> list[str]:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Protocol
 
 from relight.core.data_spec import FilesData
@@ -12,9 +13,9 @@ from relight.data.names import MATRIX, Names, listed
 Origin = tuple[str, int | DatePart | None]
 """Where a feature comes from: a column, and which part of it."""
 
-SAVED_INDEX = re.compile(
-    r"Unnamed: 0(\.\d+)?|__index_level_\d+__|__null_dask_index__|index|level_0"
-)
+SAVED_INDEX = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__|__null_dask_index__")
+RESET_INDEX = ("index", "level_0")
+"""Ordinary names too, but pandas puts them first."""
 
 
 class Header(Protocol):
@@ -68,6 +69,9 @@ def assign_roles(spec: FilesData, header: Header, where: str) -> Roles:
 
 
 def is_saved_index(name: str, header: Header) -> bool:
+    if name in RESET_INDEX and name not in header.index_columns:
+        before = takewhile(lambda other: other != name, header.all_columns)
+        return all(other in RESET_INDEX or SAVED_INDEX.fullmatch(other) for other in before)
     return name in header.index_columns or bool(SAVED_INDEX.fullmatch(name))
 
 

@@ -30,6 +30,8 @@ def plan_file(
     layout = first if file == first.file else inspect(file, spec)
     if not layout.parts:
         return [], []
+    if first.decimal_marks == {","} and layout.decimal_marks == set():
+        layout = inspect(file, spec.model_copy(update={"decimal": ","}))
     if layout.matrix_names != first.matrix_names:
         raise InputError(
             f"{file} has other columns than {first.file}, or has them in another order: "

@@ -38,7 +38,8 @@ def open_for_model(data: FilesData | BlobsData, schema: Schema) -> Source:
     from relight.data.file_source import FileSource
     from relight.data.stored_schema import StoredSchema
 
-    return FileSource(data, partial(StoredSchema, data, schema))
+    names = {feature.column or feature.name for feature in schema.features}
+    return FileSource(data, partial(StoredSchema, data, schema), expected=names)
 
 
 def _check_blobs(spec: BlobsData) -> None:

@@ -6,13 +6,14 @@ from relight.core.data_spec import FilesData
 from relight.core.errors import InputError
 from relight.core.model_spec import ModelSpec, XGBoostSpec
 from relight.data.base import Column, DatePart, Feature, Schema
+from relight.data.columns import doubts
 from relight.data.columns.kinds import (
+    FEW_LABELS,
     check_values,
     date_order,
     kind_of,
     labels_of,
     list_width,
-    lookalike_notices,
     mean_of,
 )
 from relight.data.columns.profile import Profile
@@ -25,7 +26,8 @@ from relight.data.names import MATRIX, listed
 from relight.data.pieces import Ask, Findings, Layout
 from relight.data.roles import Binding, Origin, assign_roles
 
-FEW_LABELS = 20
+FEW_ROWS = 10
+OTHER_ROLE = ", or name the column in data.categorical or data.exclude"
 
 
 @dataclass
@@ -51,6 +53,7 @@ class NewSchema:
             labelled=roles.categorical.union(target),
             id=roles.id,
             thorough=not self.boosting and spec.missing == "fill" and spec.fill_value is None,
+            doubted=frozenset(filter(doubts.is_named_like_a_date, roles.candidates)),
         )
 
     def learn_from(self, sample: Findings) -> None:
@@ -96,7 +99,12 @@ class NewSchema:
         ]
         for feature in features:
             if feature.categories:
-                notices += lookalike_notices(feature.name, feature.categories)
+                profile = profiles[feature.name]
+                notices += doubts.category_notices(feature.name, profile, feature.categories)
+            elif feature.column is None and not layout.matrix_names:
+                notices += doubts.number_notices(feature.name, profiles[feature.name])
+        if roles.id:
+            notices += doubts.id_notices(roles.id, findings.ids)
         if whole and not features:
             raise InputError(" ".join([f"{layout.file} has no column to learn from.", *notices]))
         check_limit(len(features), MAX_FEATURES, "features", str(layout.file))
@@ -160,9 +168,7 @@ class NewSchema:
         if kind == "date":
             return self._date_features(name, profile, whole)
         if whole:
-            check_values(
-                name, profile, "number", ", or name the column in data.categorical or data.exclude"
-            )
+            check_values(name, profile, "number", OTHER_ROLE)
         return [Feature(name=name)]
 
     def _categories(self, name: str, profile: Profile) -> list[Feature] | str:
@@ -172,7 +178,8 @@ class NewSchema:
         if labels is None:
             return f"text with more than {MAX_CATEGORIES:,} different values, the limit"
         insisted = self.spec.features or name in self.roles.categorical
-        if not insisted and len(labels) > max(FEW_LABELS, labels.total() / 2):
+        unique = len(labels) == labels.total() > FEW_ROWS
+        if not insisted and (unique or len(labels) > max(FEW_LABELS, labels.total() / 2)):
             return "free text, mostly different in each row (data.categorical keeps it)"
         return [Feature(name=name, categories=sorted(labels))] if labels else "no values"
 
@@ -180,7 +187,7 @@ class NewSchema:
         if not (self.boosting or self.spec.features):
             return "dates (data.features can name them, as days since 1970)"
         if whole:
-            check_values(name, profile, "date", ", or name the column in data.exclude")
+            check_values(name, profile, "date", OTHER_ROLE)
         if (order := date_order(profile, self.spec.date_order)) is None:
             return 'dates with the day or the month first (set data.date_order to "dmy" or "mdy")'
         parts: list[DatePart] = ["days"]

@@ -1,7 +1,8 @@
 """What type a column has, judged from its profile over the whole data set."""
 
+import re
 from collections import Counter
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -9,11 +10,12 @@ from relight.core.data_spec import DateOrder
 from relight.core.errors import InputError
 from relight.data.columns.profile import Profile
 from relight.data.columns.values import PLACEHOLDERS, Notation
-from relight.data.names import loose
 
 Kind = Literal["number", "true/false", "date", "text", "list", "empty", "unsupported"]
 
 FEW_WORDS = 3
+FEW_LABELS = 20
+OPEN_ENDED = re.compile(r"\d+\+")
 
 
 def kind_of(profile: Profile) -> Kind:
@@ -28,14 +30,24 @@ def kind_of(profile: Profile) -> Kind:
         return "true/false"
     if "categorical" in profile.traits and "text" in profile.traits:
         return "text"
-    if max(profile.dates.values(), default=0) >= 0.9 * profile.present:
+    if profile.any_dates >= 0.9 * profile.present:
         return "date"
     words = profile.present - profile.numbers
+    if words and _is_a_scale(profile):
+        return "text"
     if words <= max(0.1 * profile.present, min(1, profile.numbers)):
         return "number"
-    if words < profile.numbers and _has_few_words(profile):
+    if max(words, profile.flags) < profile.numbers and _has_few_words(profile):
         return "number"
     return "text"
+
+
+def _is_a_scale(profile: Profile) -> bool:
+    """Such as 1, 2, 3 and 4+."""
+    labels = profile.labels or Counter()
+    return len(labels) <= FEW_LABELS and any(
+        rows > 1 and OPEN_ENDED.fullmatch(label) for label, rows in labels.items()
+    )
 
 
 def _has_few_words(profile: Profile) -> bool:
@@ -47,6 +59,11 @@ def _has_few_words(profile: Profile) -> bool:
 
 def check_values(name: str, profile: Profile, kind: Literal["number", "date"], remedy: str) -> None:
     good = profile.numbers if kind == "number" else max(profile.dates.values(), default=0)
+    if kind == "date" and good < profile.any_dates and kind not in profile.examples:
+        raise InputError(
+            f"Column {name!r} has the day first in some dates and the month first in others. "
+            f"Save them all in one order{remedy}."
+        )
     if (
         "other" in profile.traits
         or profile.widths
@@ -88,15 +105,6 @@ def labels_of(profile: Profile, notation: Notation) -> Counter[str] | None:
     if notation.default_missing and "+" not in profile.labels:  # Beside +, a - is a label.
         missing.update(PLACEHOLDERS)
     return Counter({label: n for label, n in profile.labels.items() if label not in missing})
-
-
-def lookalike_notices(name: str, labels: list[Any]) -> list[str]:
-    """Labels that differ only in case or a final stop are often slips, but not always."""
-    seen: dict[str, str] = {}
-    for label in map(str, labels):
-        if len(label) > 2 and (other := seen.setdefault(loose(label).rstrip("."), label)) != label:
-            return [f"{name!r} has both {other!r} and {label!r}, which count as different values."]
-    return []
 
 
 def mean_of(profile: Profile, part: int | None) -> float:

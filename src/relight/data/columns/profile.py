@@ -18,7 +18,7 @@ from relight.data.limits import MAX_CATEGORIES, MAX_CLASSES
 Locate = Callable[[int], object]
 """The place of a row. It prints as "sales.csv, line 7", which may take a while to work out."""
 
-MAYBE_NUMBER = r"(?i)^([^a-z]*\d|[+-]?(inf|infinity|nan)$|true$|false$)"
+MAYBE_NUMBER = rf"(?i)^([^a-z]*({values.CURRENCY})?[^a-z]*\d|[+-]?(inf|infinity|nan)$|true$|false$)"
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,8 @@ class Profile:
     """True and false, which count as numbers too."""
     dates: Counter[str] = field(default_factory=Counter)
     """Values that are dates, by the order that they were read in."""
+    any_dates: int = 0
+    """Values that are dates in either order."""
     bad: Any = 0
     """Missing or infinite numbers; an array, by position, for lists and matrices."""
     total: Any = 0.0
@@ -46,7 +48,8 @@ class Profile:
     stored: int = 0
     """Values that a sparse matrix keeps."""
     traits: set[str] = field(default_factory=set)
-    """wide (needs float64), fraction, text, categorical, clock, order matters, sparse, other."""
+    """wide (needs float64), fraction, text, plain, leading zeros, rounded, categorical, clock,
+    order matters, sparse, other."""
     types: set[pa.DataType] = field(default_factory=set)
     """For ids: the types, other than text, that files give them."""
     widths: dict[int, object] = field(default_factory=dict)
@@ -63,6 +66,7 @@ class Profile:
         for count in ("rows", "present", "numbers", "flags", "infinite", "stored", "labelled_rows"):
             setattr(self, count, getattr(self, count) + getattr(other, count))
         self.dates += other.dates
+        self.any_dates += other.any_dates
         self.traits |= other.traits
         self.types |= other.types
         self.widths = other.widths | self.widths
@@ -126,7 +130,7 @@ def _of_words(column: pa.Array, name: str, notation: Notation, locate: Locate) -
         return None
     labels, index = values.distinct(column)
     words = values.without(labels, notation.missing_numbers())
-    if look_like_dates(words) or pc.any(pc.match_substring_regex(words, MAYBE_NUMBER)).as_py():
+    if look_like_dates(words) or values.any_match(words, MAYBE_NUMBER):
         return None
     counts, is_word = np.bincount(index, minlength=len(labels)), np.asarray(words.is_valid())
     profile = Profile(len(column), int(counts[is_word].sum()), bad=len(column), traits={"text"})
@@ -162,7 +166,10 @@ def _add_text(
     words = numbers.null_count - text.null_count
     profile.present = profile.numbers + words
     if not profile.traits & {"fraction", "plain"} and profile.numbers:
-        profile.flags = pc.sum(pc.ends_with(text, "e", ignore_case=True), min_count=0).as_py()
+        flags = pc.is_in(pc.ascii_lower(text), pa.array(["true", "false"]))
+        profile.flags = flags.true_count
+    if "fraction" not in profile.traits and values.has_leading_zeros(text):
+        profile.traits.add("leading zeros")
     if profile.numbers > profile.flags:
         profile.traits.add("wide")
     if words:
@@ -178,6 +185,7 @@ def _add_dates(profile: Profile, column: pa.Array, notation: Notation, locate: L
     dmy, mdy = as_seconds(column, "dmy", notation), as_seconds(column, "mdy", notation)
     profile.dates = Counter(dmy=int(np.isfinite(dmy).sum()), mdy=int(np.isfinite(mdy).sum()))
     best = dmy if profile.dates["dmy"] >= profile.dates["mdy"] else mdy
+    profile.any_dates = int(np.isfinite(np.fmax(dmy, mdy)).sum())
     profile.bad, profile.total = int(np.isnan(best).sum()), float(np.nansum(best)) / DAY
     profile.traits.add("wide")
     if not np.array_equal(dmy, mdy, equal_nan=True):
@@ -258,5 +266,7 @@ def profile_ids(column: pa.Array) -> Profile:
         numbers = values.cast_or_none(text, pa.type_for_alias(kind))
         if numbers is None or not numbers.cast(pa.string()).equals(text):
             profile.traits.add(f"not {kind}")
+    if "not int64" in profile.traits and values.any_match(text, r"^\d[.,]\d+E\+\d\d$"):
+        profile.traits.add("rounded")
     profile.traits.add("text")
     return profile

@@ -6,7 +6,8 @@ from typing import Any
 from relight.core.errors import InputError
 from relight.core.model_spec import ModelSpec, XGBoostSpec
 from relight.data.base import Target
-from relight.data.columns.kinds import check_values, kind_of, labels_of, lookalike_notices
+from relight.data.columns.doubts import lookalike_notices
+from relight.data.columns.kinds import check_values, kind_of, labels_of
 from relight.data.columns.profile import Profile
 from relight.data.columns.values import Notation
 from relight.data.limits import MAX_CLASSES
@@ -15,6 +16,7 @@ from relight.data.names import listed
 FEW_CLASSES = 20
 CODE = re.compile(r"0\d+|-?\d{16,}")
 """Digits that would lose something as a float."""
+AMOUNT = re.compile(r"(?i)price|preis|prix|amount|betrag|cost|salary|revenue|sales|fare")
 
 
 def holds_text(profile: Profile, declared: bool) -> bool:
@@ -45,6 +47,8 @@ def settle_target(
         check_values(name, profile, "number", ", or name the column in data.categorical")
     levels = profile.levels if profile.labelled_rows == profile.rows else None
     few = levels is not None and len(levels) <= min(FEW_CLASSES, max(2, profile.numbers // 2))
+    if few and AMOUNT.search(name) and max(levels or [0]) > FEW_CLASSES:  # A short price list.
+        few = False
     categorical = declared or "categorical" in profile.traits
     classify = text or categorical or (few and "fraction" not in profile.traits)
     known = profile.rows - int(profile.bad)
@@ -63,8 +67,12 @@ def settle_target(
             classes = [bool(level) if kind == "true/false" else int(level) for level in classes]
     if whole and boosting and not known:
         raise InputError(f"data.target: column {name!r} has no values.")
+    spellings = sorted(set(profile.labels or ()) - set(classes)) if text else []
+    spelled = f" (missing: {listed(spellings)}; see data.default_missing)" if spellings else ""
     if whole and boosting and classes is not None and len(classes) == 1:
-        raise InputError(f"data.target: column {name!r} has only one class, {classes[0]!r}.")
+        raise InputError(
+            f"data.target: column {name!r} has only one class, {classes[0]!r}{spelled}."
+        )
     notices = lookalike_notices(name, classes) if text else []
     if task is None:
         inferred = (
@@ -72,8 +80,6 @@ def settle_target(
         )
         notices.append(f"Inferred {inferred} from {name!r}; model.task overrides that.")
     if whole and known < profile.rows:
-        spellings = sorted(set(profile.labels or ()) - set(classes)) if text else []
-        spelled = f" (missing: {listed(spellings)}; see data.default_missing)" if spellings else ""
         notices.append(
             f"{name!r} is missing in {profile.rows - known:,} of the rows{spelled}. "
             "They get predictions, but never count as a class or a value."

@@ -19,16 +19,8 @@ MISSING = (
 )
 PLACEHOLDERS = ("?", "-", "--", ".", "\u2013", "\u2014")
 MISSING_NUMBERS = (
-    "na",
-    "Na",
-    "N/a",
-    "none",
-    "NONE",
-    "nil",
-    "missing",
-    "#DIV/0!",
-    "#NUM!",
-    "#VALUE!",
+    *("na", "Na", "N/a", "none", "NONE", "nil", "missing", "0000-00-00", "0000-00-00 00:00:00"),
+    *("#DIV/0!", "#NUM!", "#VALUE!", "#REF!", "#NAME?", "#NV", "#WERT!", "#ZAHL!", "#BEZUG!"),
 )
 """Missing in a column of numbers, but possible labels in a column of text."""
 
@@ -38,7 +30,10 @@ COMMON_TYPES = {
     pa.string_view(): pa.large_string(),
 }
 GAPS = " '\u2019\u00a0\u202f\u2009"
-CURRENCY = "$\u20ac\u00a3\u00a5\u20b9"
+CURRENCY = (
+    "R?[$]|[\u20ac\u00a3\u00a5\u20b9]|"
+    "EUR|USD|GBP|CHF|SEK|NOK|DKK|PLN|CZK|HUF|kr[.]?|z\u0142|K\u010d"
+)
 
 
 @dataclass(frozen=True)
@@ -97,25 +92,37 @@ def as_text(column: pa.Array) -> pa.Array:
     return pc.utf8_trim_whitespace(column.cast(pa.string()))
 
 
-def distinct(column: pa.Array) -> tuple[pa.Array, NDArray[np.int64]]:
+def distinct(column: pa.Array) -> tuple[pa.Array, NDArray[np.int32]]:
     """A column's values as text, and each row's index into them. Null is the last of them."""
     if not pa.types.is_dictionary(column.type):
         column = plain(column).dictionary_encode()
     labels = pa.concat_arrays([_as_labels(as_text(column.dictionary)), pa.nulls(1, pa.string())])
-    return labels, column.indices.cast(pa.int64()).fill_null(len(labels) - 1).to_numpy()
+    index = column.indices if column.type.index_type == pa.int32() else column.indices.cast("int32")
+    return labels, (index.fill_null(len(labels) - 1) if index.null_count else index).to_numpy()
 
 
 def _as_labels(text: pa.Array) -> pa.Array:
     """One spelling for text that looks the same, and for 1 and the 1.0 that pandas makes of it."""
-    if not pc.all(pc.string_is_ascii(text), min_count=0).as_py():
+    written = bytes(text.buffers()[2] or b"")
+    if not written.isascii():
         composed = [label and unicodedata.normalize("NFC", label) for label in text.to_pylist()]
         text = pc.replace_substring(pa.array(composed, pa.string()), "\u00a0", " ")
-    text = pc.replace_substring(pc.utf8_rtrim(text, "\0"), "\r\n", "\n")
-    return pc.replace_substring_regex(text, r"^(-?\d+)\.0$", r"\1")
+    if b"\0" in written or b"\r" in written:
+        text = pc.replace_substring(pc.utf8_rtrim(text, "\0"), "\r\n", "\n")
+    return pc.replace_substring_regex(text, r"^(-?\d+)\.0$", r"\1") if b".0" in written else text
 
 
 def without(text: pa.Array, spellings: tuple[str, ...]) -> pa.Array:
     return pc.if_else(pc.is_in(text, pa.array(spellings, pa.string())), None, text)
+
+
+def any_match(text: pa.Array, pattern: str) -> bool:
+    return bool(pc.match_substring_regex(text, pattern).true_count)
+
+
+def has_leading_zeros(text: pa.Array) -> bool:
+    """Among its first values, and not as in the month 01."""
+    return any_match(text[:1000], r"^0\d\d+$")
 
 
 def cast_or_none(text: pa.Array, kind: pa.DataType) -> pa.Array | None:
@@ -134,11 +141,18 @@ def number_pattern(decimal: str) -> str:
 
 
 def undecorated(text: pa.Array) -> pa.Array:
-    """Without the currency signs, percent signs and minus styles of spreadsheets."""
-    text = pc.replace_substring(text, "\u2212", "-")
-    text = pc.replace_substring_regex(text, r"^\((.+)\)$", r"-\1")
-    sign = f"[{GAPS}]?[{CURRENCY}][{GAPS}]?"
-    return pc.replace_substring_regex(text, f"^(-?){sign}|{sign}$|[{GAPS}]?%$", r"\1")
+    """Without the currency signs, percent signs and minus styles of spreadsheets and ledgers."""
+    gap = f"[{GAPS}]*"
+    sign = f"{gap}(?:{CURRENCY}){gap}"
+    for pattern, replacement in (
+        ("[\u2212\u2013]", "-"),
+        (f"^{sign}-$|^-{sign}$", "0"),  # How the accounting format shows zero.
+        (rf"^([-(]?){sign}|{sign}(\)?)$|{gap}%$", r"\1\2"),
+        (r"(\d)[.,]--?$", r"\1"),
+        (rf"^\((.+)\)$|^(.*[.,]\d+)-$|^-{gap}(.+)", r"-\1\2\3"),
+    ):
+        text = pc.replace_substring_regex(text, pattern, replacement)
+    return text
 
 
 def parse_numbers(text: pa.Array, name: str, notation: Notation) -> tuple[pa.Array, pa.Array]:

@@ -1,6 +1,5 @@
 """Cutting a CSV file into parts, and scanning each into pieces."""
 
-import re
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -8,13 +7,14 @@ from functools import lru_cache, partial
 from itertools import chain, pairwise
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from relight.core.data_spec import FilesData
 from relight.data.columns.profile import Profile
-from relight.data.columns.values import cast_or_none
+from relight.data.columns.values import cast_or_none, has_leading_zeros
 from relight.data.csv.decimal_marks import comma_columns, proven_marks
 from relight.data.csv.dialect import sniff
+from relight.data.csv.header import is_word
+from relight.data.csv.last_row import check_last_row
 from relight.data.csv.piece import CsvPiece
 from relight.data.csv.rows import BadLineError, Place, Table
 from relight.data.csv.skim import skim
@@ -37,7 +37,6 @@ PART_BYTES = 64 * 2**20
 SAMPLE_BYTES = 2**16
 USUAL_COMPRESSION = 4
 DELIMITER_NAMES = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
-TOTAL = re.compile(r"(?i)\s*(grand )?(totals?|sum)\s*:?\s*")
 
 
 @dataclass(frozen=True)
@@ -86,7 +85,10 @@ class CsvPart(Part):
                     last = self._scan_piece(data, end, ask, findings) or last
                     end += len(data)
                 if last and self.until is None and self.skip_footer is None:
-                    _refuse_totals(*last)
+                    columns, commas, place = last
+                    dialect = self.table.dialect
+                    whole = place.offset == dialect.begin and len(columns) == len(dialect.names)
+                    findings.notices = check_last_row(columns, commas, place, whole=whole)
             except BadLineError as error:
                 findings.error = error
         findings.span = (begin, end)
@@ -107,13 +109,14 @@ class CsvPart(Part):
 
     def _scan_piece(
         self, data: bytes, begin: int, ask: Ask, findings: Findings
-    ) -> tuple[list[pa.Array], Place] | None:
-        """Returns the columns that it parsed, and the place of the last row."""
+    ) -> tuple[dict[int, pa.Array], set[int], Place] | None:
+        """Returns the parsed columns, those with decimal commas, and the last row's place."""
         names = Names(self.table.dialect.names, str(self.file))
         given = partition_values(self.file, ask.wanted)
         at = {name: names.position(name) for name in ask.wanted if name not in given}
         as_text = {i for name, i in at.items() if name in ask.labelled or name == ask.id}
         numbers = frozenset() if ask.thorough or ask.notation.missing_values else self.numbers
+        numbers -= {i for name, i in at.items() if name in ask.doubted}
         if skimmed := skim(self.table, data, begin, numbers - as_text):
             (rows, columns), regular = skimmed, True
         else:
@@ -151,7 +154,7 @@ class CsvPart(Part):
                 _shared(frozenset(plain - as_text)),
             )
         )
-        return list(columns.values()), locate(rows - 1)
+        return columns, {used[name] for name in commas}, locate(rows - 1)
 
 
 @lru_cache(maxsize=8)
@@ -174,16 +177,6 @@ def _without_footer(chunks: Iterator[bytes], lines: int) -> Iterator[bytes]:
         yield tail
 
 
-def _refuse_totals(columns: list[pa.Array], place: Place) -> None:
-    column = next((column for column in columns if column[-1].is_valid), None)
-    label = "" if column is None else column[-1].as_py()
-    if TOTAL.fullmatch(label) and pc.sum(pc.equal(column, label)).as_py() == 1:
-        problem = (
-            "looks like a row of totals. Set data.skip_footer to 1 to skip it, or 0 to keep it."
-        )
-        raise BadLineError(place, problem)
-
-
 def inspect(file: DataFile, spec: FilesData) -> Layout:
     text = open_text(file, spec.encoding)
     if (dialect := sniff(text, spec)) is None:
@@ -201,7 +194,9 @@ def inspect(file: DataFile, spec: FilesData) -> Layout:
     numbers = frozenset(
         i
         for i, column in enumerate(columns if pointed else ())
-        if column.null_count < len(column) and cast_or_none(column, pa.float64()) is not None
+        if column.null_count < len(column)
+        and cast_or_none(column, pa.float64()) is not None
+        and not has_leading_zeros(column)
     )
     row_bytes = max(1, len(sample)) / max(1, len(columns[0]))
     size = file.size * (USUAL_COMPRESSION if text.compression else 1) - dialect.begin
@@ -231,11 +226,22 @@ def inspect(file: DataFile, spec: FilesData) -> Layout:
         notices.append(
             "Found no header: the columns are column_0 and so on; data.header overrides that."
         )
+    if dialect.has_header and spec.header is None and not is_word(dialect.names[-1]):
+        notices.append("Took the first row's numbers as names; data.header overrides that.")
     description = _describe(table, "," in marks.values())
     rows = round(size / row_bytes) if sample else 0
     names = list(dialect.names)
     return Layout(
-        file, description, names, rows, parts, size, False, dialect.has_header, notices=notices
+        file,
+        description,
+        names,
+        rows,
+        parts,
+        size,
+        False,
+        dialect.has_header,
+        notices=notices,
+        decimal_marks=set(marks.values()),
     )
 
 

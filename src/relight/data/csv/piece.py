@@ -39,7 +39,7 @@ class CsvPiece(Piece):
 def _parsed(piece: CsvPiece, columns: tuple[str, ...]) -> Raw:
     table, names = piece.table, Names(piece.table.dialect.names, str(piece.file))
     positions = [names.position(name) for name in columns]
-    data = table.text.read(piece.begin, piece.end)
+    data = table.read(piece.begin, piece.end)
     if piece.regular:
         with suppress(pa.ArrowInvalid):
             arrays = table.parse_regular(data, piece.begin, positions, piece.plain_numbers)

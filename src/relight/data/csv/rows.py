@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from relight.core.errors import InputError
-from relight.data.csv.dialect import Dialect
+from relight.data.csv.dialect import Dialect, doubled_quotes
 from relight.data.csv.text_file import LINE_BREAK, TextFile
 from relight.data.files import DataFile
 from relight.data.limits import MAX_LINE_BYTES
@@ -34,7 +34,7 @@ class Place:
     def __str__(self) -> str:
         text, lines = self.table.text, self.lines
         if self.row is not None:
-            rows = self.table.rows(text.read(self.offset, self.end), self.offset)
+            rows = self.table.rows(self.table.read(self.offset, self.end), self.offset)
             lines = next(islice(rows, self.row, None))[0]
         return f"{text.file}, line {text.lines_before(self.offset) + lines + 1:,}"
 
@@ -63,6 +63,12 @@ class Table:
     def file(self) -> DataFile:
         return self.text.file
 
+    def read(self, begin: int, end: int) -> bytes:
+        return self._standard(self.text.read(begin, end))
+
+    def _standard(self, data: bytes) -> bytes:
+        return doubled_quotes(data) if self.dialect.backslash_quotes else data
+
     def cut(
         self, chunks: Iterator[bytes], begin: int, until: int | None, size: int
     ) -> Iterator[bytes]:
@@ -80,7 +86,7 @@ class Table:
                     if data:
                         yield data
                     return
-                data += chunk
+                data = self._standard(data + chunk)
             yield data[:end]
             data, begin = data[end:], begin + end
 

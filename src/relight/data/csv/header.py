@@ -1,0 +1,173 @@
+"""Which of a CSV file's first rows are titles, names and units."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from itertools import pairwise, takewhile
+
+from relight.core.data_spec import FilesData
+from relight.data.columns.values import Notation
+from relight.data.names import loose
+
+NUMBER_OR_DATE = re.compile(
+    r"(?i)[-+(\u2212$\u20ac\u00a3 ]*[.,]?\d[-+\d.,:/'\sezt%)$\u20ac]*|true|false"
+)
+MISSING = frozenset(Notation().missing_numbers())
+YEAR = re.compile(r"(19|20)\d\d")
+DATE = re.compile(r"\d{4}-\d\d(-\d\d)?.*|\d\d?/\d\d?/\d\d+|\d\d?\.\d\d?\.\d{4}")
+
+
+@dataclass(frozen=True)
+class Row:
+    cells: list[str]
+    line: int
+    next_line: int
+
+    @cached_property
+    def length(self) -> int:
+        """Without the empty cells at its end."""
+        return len(self.cells) - len(list(takewhile(lambda cell: not cell, reversed(self.cells))))
+
+
+def usual_width(rows: list[Row]) -> int:
+    counts = Counter(len(row.cells) for row in rows)
+    return max(counts, key=lambda width: (counts[width] * min(width, 2), width))
+
+
+def is_float(cell: str) -> bool:
+    return bool(re.fullmatch(r"(?i)[-+]?(\d+\.?\d*(e[-+]?\d+)?|nan|inf)", cell))
+
+
+def count_titles(rows: list[Row], spec: FilesData) -> int:
+    """How many rows stand above the table."""
+    width = usual_width(rows)
+    full = max(row.length for row in rows if len(row.cells) == width)
+    for at, (row, below) in enumerate(pairwise(rows)):
+        short = len(row.cells) != width and row.length < max(2, full - 1)
+        if short or row.length > width:
+            continue
+        sparse = row.length <= full / 2 or row.length < below.length
+        apart = row.cells[0].startswith("#") or row.next_line < below.line
+        outranked = _names_a_column(below, spec) and not _names_a_column(row, spec)
+        if (sparse or apart or outranked) and _header_follows(rows[at + 1 :], width):
+            continue
+        titled = all(is_word(title.cells[0]) for title in rows[:at])
+        return at if (titled if spec.header is False else is_header(rows[at:], spec)) else 0
+    return 0
+
+
+def _names_a_column(row: Row, spec: FilesData) -> bool:
+    named = {loose(name) for name in (spec.target, spec.id, *(spec.features or ())) if name}
+    return bool(named) and any(loose(cell) in named for cell in row.cells)
+
+
+def _header_follows(rows: list[Row], width: int) -> bool:
+    """Whether one of the next few rows is full of words that stand over numbers."""
+    for at, row in enumerate(rows[:20]):
+        if row.length > width / 2 and len(rows) > at + 1:
+            numbers = _number_columns(row, rows[at + 1 :])
+            if numbers and all(map(is_word, filter(None, numbers))) and any(numbers):
+                return True
+    return False
+
+
+@lru_cache(maxsize=2**12)
+def is_word(cell: str) -> bool:
+    return cell not in MISSING and not NUMBER_OR_DATE.fullmatch(cell) and not is_float(cell)
+
+
+def _columns(top: Row, body: list[Row]) -> list[tuple[str, list[str]]]:
+    """Some of a row's cells, each with the values below it."""
+    below = [row.cells for row in body[:30] if len(row.cells) >= top.length]
+    return [
+        (cell, [cells[i] for cells in below if cells[i] not in MISSING])
+        for i, cell in enumerate(top.cells[: min(top.length, 200)])
+    ]
+
+
+def _number_columns(top: Row, body: list[Row]) -> list[str]:
+    """The row's cells that stand over numbers or dates."""
+    return [
+        cell for cell, below in _columns(top, body) if 2 * sum(map(is_word, below)) < len(below)
+    ]
+
+
+def is_header(rows: list[Row], spec: FilesData) -> bool:
+    top, body = rows[0], rows[1:]
+    over_numbers = _number_columns(top, body)
+    if _names_a_column(top, spec) or any(map(is_word, over_numbers)):
+        return True
+    counting = [cell for cell in top.cells if cell]
+    if not body:
+        return all(map(is_word, counting))
+    if len(top.cells) > 2 and counting == [str(i) for i in range(len(counting))]:
+        return True
+    columns = _columns(top, body)
+    if any(is_word(cell) and cell in below for cell, below in columns):
+        return False
+    if not any(over_numbers) or _is_an_axis(columns):
+        return True
+    # Whole numbers over nothing but fractions are names: years, or pandas' 0, 1.
+    fractions = [
+        cell.isdigit() and not any(value.isdigit() for value in below)
+        for cell, below in columns
+        if cell and not is_word(cell)
+    ]
+    return (
+        len(body) > 3
+        and (len(fractions) > 1 or counting == ["0"])
+        and all(fractions)
+        and len(set(counting)) == len(counting)
+    )
+
+
+def _is_an_axis(columns: list[tuple[str, list[str]]]) -> bool:
+    """Whether dates, years or even steps, such as wavelengths, stand over values unlike them."""
+    over = [(cell, below) for cell, below in columns if below and all(map(is_float, below))]
+    if sum(bool(DATE.fullmatch(cell)) for cell, _ in over) > 1:
+        return True
+    if len(over) < 2 or not all(is_float(cell) for cell, _ in over):
+        return False
+    cells = [cell for cell, _ in over]
+    if len(set(cells)) == len(cells) and all(map(YEAR.fullmatch, cells)):
+        return not any(all(map(YEAR.fullmatch, below)) for _, below in over)
+    rows = list(zip(*(below for _, below in over), strict=False))
+    steps = _steps(cells)
+    if len(steps) > 1 or steps == {0} or (len(cells) == 2 and cells != ["0", "1"]):
+        return False
+    if len(rows) < 4 or len(steps.union(*map(_steps, rows[:4]))) == 1:
+        return False
+    return not any(
+        min(map(float, below)) <= float(cell) <= max(map(float, below)) for cell, below in over
+    )
+
+
+def _steps(cells: Sequence[str]) -> set[float]:
+    return {round(float(b) - float(a), 6) for a, b in pairwise(cells)}
+
+
+def is_units(rows: list[Row]) -> bool:
+    """Whether the first row has words or dashes over the numbers, and is empty over the text."""
+    if len(rows) < 4:
+        return False
+    units = [cell for cell in _number_columns(rows[0], rows[1:]) if cell]
+    only_units = len(units) == sum(map(bool, rows[0].cells))
+    words = [cell for cell in units if cell != "-"]
+    return len(units) > 1 and only_units and bool(words) and all(map(is_word, words))
+
+
+def header_names(top: Row, body: list[Row], used: int, delimiter: str) -> list[str]:
+    names = top.cells[: max(top.length, min(used, len(top.cells)))]
+    if names[0] == "#" and len(names) == used + 1:  # As numpy.savetxt writes a header.
+        del names[0]
+    names[0] = re.sub("^# (?!of )", "", names[0])
+    row_names = [row.cells[0] for row in body]
+    # An unquoted comma in every row would make them as long, but few cells hold tabs or spaces.
+    named = row_names == [str(i + 1) for i in range(len(body))] or (
+        delimiter in "\t " and len(set(row_names)) == len(body) > 1
+    )
+    if used == len(top.cells) + 1 and named:
+        names = ["", *names]  # R gives its row names no header.
+    return [name or f"Unnamed: {i}" for i, name in enumerate(names)]
