@@ -98,7 +98,8 @@ class PrefectUi:
                 self._logger.info("Attempt %d: %s", number, result.attempts[-1].plan.label)
             case "cluster-up":
                 self._logger.info("Dask's dashboard is at %s", message["dashboard"])
-                self._later(create_link_artifact, message["dashboard"], "Dask dashboard")
+                link = (message["dashboard"], "Dask dashboard", "relight-dashboard")
+                self._later(create_link_artifact, *link, f"Dask, while attempt {number} runs")
                 self._later(_rename, subflow, f"{number}: {result.attempts[-1].plan.label}")
             case "stage":
                 if self._stage in self._bars:

@@ -18,6 +18,8 @@ from support.browser import browser_page
 from support.runs import Command, read_predictions, wait_for, write_job
 from support.service import FINAL, Up, webhook
 
+pytestmark = pytest.mark.timeout(1200)  # Run alone, one test sets up all three nights.
+
 NAME = "../<img src=x onerror=alert(1)> **churn**"
 COLUMN = "<b>_spend_</b>"
 NIGHTLY = f"retrain/nightly-{registered_name(NAME)}"

@@ -2,25 +2,12 @@
 
 import os
 import shutil
-import subprocess
-from pathlib import Path
-
-import pytest
 
 from support.service import Api
 
-SOURCES = ("src", "flows", "tasks", "deployments")
 
-
-@pytest.mark.skipif(not shutil.which("uv"), reason="needs uv to build the wheel")
-def test_a_worker_runs_the_deployments_of_the_installed_prefect_yaml(prefect_url, tmp_path):
-    repository, copy, site = Path(__file__).parents[2], tmp_path / "copy", tmp_path / "site"
-    for name in SOURCES:
-        shutil.copytree(repository / name, copy / name)
-    for name in ("pyproject.toml", "README.md"):
-        shutil.copy(repository / name, copy)
-    subprocess.run(["uv", "build", "-q", "--wheel"], cwd=copy, check=True)
-    (wheel,) = copy.glob("dist/*.whl")
+def test_a_worker_runs_the_deployments_of_the_installed_prefect_yaml(prefect_url, wheel, tmp_path):
+    site = tmp_path / "site"
     shutil.unpack_archive(wheel, site, "zip")
     api = Api(prefect_url, {**os.environ, "PYTHONPATH": str(site)})
 
