@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from relight.core.plan import Device
 
 _CHUNK_BYTES = {"cpu": 2**25, "gpu": 2**30}
-_LEAST_CORRELATION_EIGENVALUE = 5e-3
-"""Float32 products move an eigenvalue by about 2e-7 of itself, divided by this."""
+_LEAST_CORRELATION_EIGENVALUE = 1e-2
+"""Float32 products move an eigenvalue by up to about 1e-6 of itself, divided by this."""
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ def _in_float64(x: Array) -> Moments:
 
 def _in_float32(x: Array) -> Moments:
     n, d = x.shape
-    origin = arrays.dense(x[:: n // 256]).mean(axis=0, dtype=np.float64).astype(np.float32)
+    origin = arrays.central_point(x).astype(np.float32)
 
     @np.errstate(all="ignore")
     def multiply(rows: slice) -> tuple[Array, Array]:
