@@ -10,6 +10,7 @@ from pathlib import Path
 from prefect import flow
 from prefect.context import hydrated_context
 from prefect.runtime import flow_run
+from prefect.settings import temporary_settings
 from prefect_dask.task_runners import DaskTaskRunner
 
 from relight.cluster.link import Sender
@@ -51,7 +52,9 @@ def carry_out(order: Order, scratch: Path, link: Sender) -> None:
     logging.getLogger("distributed.nanny").setLevel(logging.INFO)  # It logs how workers died.
     site = Site(order.work.job, order.plan, order.folder, scratch, link, order.drill)
     _assignment.set((order.work, site))
-    with hydrated_context(order.prefect_context):
+    # With the version check, a task could not start on a worker while the server is away.
+    unchecked = {"client.server_version_check_enabled": False}
+    with hydrated_context(order.prefect_context), temporary_settings(unchecked):
         attempt.with_options(flow_run_name=lambda: order.title)(order.number, order.plan.label)
     flush_records(10)
 

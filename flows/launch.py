@@ -77,7 +77,7 @@ def launch(
 
 
 def _shown(parameters: dict[str, Any]) -> dict[str, Any]:
-    """Prefect shows parameters to everyone. The flow works from the prepared job, not from these."""
+    """Prefect shows parameters to everyone. The flow works from the prepared job instead."""
     shown = without_secrets(parameters)
     for name in ("data", "output"):
         if path := shown.get(name, {}).get("path"):
