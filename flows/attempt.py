@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from pathlib import Path
 
 from prefect import flow
-from prefect.context import hydrated_context
+from prefect.context import TagsContext, hydrated_context
 from prefect.runtime import flow_run
 from prefect.settings import temporary_settings
 from prefect_dask.task_runners import DaskTaskRunner
@@ -37,15 +37,16 @@ def attempt(number: int, plan: str) -> None:
     if work.job.cluster.local:
         # Nothing here needs a polite end, and Prefect's would give nannies time to start workers.
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    try:
-        provision(site, after_fault=number > 1)
-        check(site, work.source, work.output_to_check(site.folder), everything=work.every_check)
-        site.link.send("outcome", metrics=work.run(site))
-    except Exception as error:
-        _report(site, error)
-        raise
-    finally:
-        teardown(site)
+    with TagsContext(current_tags=set()):  # A tagged task cannot start while the server is away.
+        try:
+            provision(site, after_fault=number > 1)
+            check(site, work.source, work.output_to_check(site.folder), everything=work.every_check)
+            site.link.send("outcome", metrics=work.run(site))
+        except Exception as error:
+            _report(site, error)
+            raise
+        finally:
+            teardown(site)
 
 
 def carry_out(order: Order, scratch: Path, link: Sender) -> None:
@@ -53,8 +54,10 @@ def carry_out(order: Order, scratch: Path, link: Sender) -> None:
     site = Site(order.work.job, order.plan, order.folder, scratch, link, order.drill)
     _assignment.set((order.work, site))
     # With the version check, a task could not start on a worker while the server is away.
-    unchecked = {"client.server_version_check_enabled": False}
-    with hydrated_context(order.prefect_context), temporary_settings(unchecked):
+    with (
+        hydrated_context(order.prefect_context),
+        temporary_settings({"client.server_version_check_enabled": False}),
+    ):
         attempt.with_options(flow_run_name=lambda: order.title)(order.number, order.plan.label)
     flush_records(10)
 
