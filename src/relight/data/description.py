@@ -1,9 +1,7 @@
 """Each column's type and role, in words."""
 
 from relight.data.base import Column, Schema
-from relight.data.columns.kinds import (
-    kind_of,
-)
+from relight.data.columns.kinds import kind_of
 from relight.data.columns.profile import Profile
 from relight.data.names import MATRIX
 from relight.data.pieces import Layout

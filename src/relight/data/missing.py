@@ -2,9 +2,7 @@
 
 from relight.core.errors import InputError
 from relight.data.base import Schema
-from relight.data.columns.kinds import (
-    bad_count,
-)
+from relight.data.columns.kinds import bad_count
 from relight.data.columns.profile import Profile
 from relight.data.names import listed
 from relight.data.roles import Binding

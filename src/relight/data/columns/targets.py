@@ -7,13 +7,12 @@ from relight.core.errors import InputError
 from relight.core.model_spec import ModelSpec, XGBoostSpec
 from relight.data.base import Target
 from relight.data.columns.doubts import lookalike_notices
-from relight.data.columns.kinds import check_values, kind_of, labels_of
+from relight.data.columns.kinds import FEW_LABELS, check_values, kind_of, labels_of
 from relight.data.columns.profile import Profile
 from relight.data.columns.values import Notation
 from relight.data.limits import MAX_CLASSES
 from relight.data.names import listed
 
-FEW_CLASSES = 20
 CODE = re.compile(r"0\d+|-?\d{16,}")
 """Digits that would lose something as a float."""
 AMOUNT = re.compile(r"(?i)price|preis|prix|amount|betrag|cost|salary|revenue|sales|fare")
@@ -46,8 +45,8 @@ def settle_target(
     if whole and not text:
         check_values(name, profile, "number", ", or name the column in data.categorical")
     levels = profile.levels if profile.labelled_rows == profile.rows else None
-    few = levels is not None and len(levels) <= min(FEW_CLASSES, max(2, profile.numbers // 2))
-    if few and AMOUNT.search(name) and max(levels or [0]) > FEW_CLASSES:  # A short price list.
+    few = levels is not None and len(levels) <= min(FEW_LABELS, max(2, profile.numbers // 2))
+    if few and AMOUNT.search(name) and max(levels or [0]) > FEW_LABELS:  # A short price list.
         few = False
     categorical = declared or "categorical" in profile.traits
     classify = text or categorical or (few and "fraction" not in profile.traits)

@@ -46,10 +46,9 @@ class Dialect:
 
 def sniff(text: TextFile, spec: FilesData) -> Dialect | None:
     """None if the file holds no table at all."""
-    lines = _first_lines(text, SAMPLE_ROWS + (spec.skip_rows or 0))
+    head, lines = _first_lines(text, SAMPLE_ROWS + (spec.skip_rows or 0))
     backslashes = spec.backslash_quotes
     if backslashes is None:
-        head = text.head(CHUNK_BYTES)
         backslashes = b"\\" in head and bool(BACKSLASH_QUOTE.search(head))
     decoded = [_lenient(text, doubled_quotes(line) if backslashes else line) for line in lines]
     if len(re.findall(r"[\x01-\x08\x0e-\x19]", "".join(decoded)[:2000])) > 8:
@@ -90,7 +89,7 @@ def doubled_quotes(rows: bytes) -> bytes:
     return b"\\\\".join(part.replace(b'\\"', b'""') for part in rows.split(b"\\\\"))
 
 
-def _first_lines(text: TextFile, count: int) -> list[bytes]:
+def _first_lines(text: TextFile, count: int) -> tuple[bytes, list[bytes]]:
     for size in (CHUNK_BYTES, 3 * MAX_LINE_BYTES):
         head = text.head(size)
         ends = [found.end() for found in islice(LINE_BREAK.finditer(head), count)]
@@ -101,7 +100,7 @@ def _first_lines(text: TextFile, count: int) -> list[bytes]:
     lines = [head[begin:end] for begin, end in zip([0, *ends], ends, strict=False)]
     if not lines or max(map(len, lines)) > MAX_LINE_BYTES:
         raise InputError(f"{text.file} has a line over the limit of {MAX_LINE_BYTES >> 20} MiB.")
-    return lines
+    return head, lines
 
 
 def _lenient(text: TextFile, line: bytes) -> str:
