@@ -10,7 +10,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
+from uuid import UUID
 
+import httpx
 import psutil
 
 from relight.cluster.process_group import ProcessGroup
@@ -148,7 +150,6 @@ def _runner(ids: list[str], url: str) -> Iterator["subprocess.Popen[bytes]"]:
     from prefect.settings import temporary_settings
 
     from relight.deployments.automations import HEARTBEAT_SECONDS
-    from relight.flows.settle import crash_killed_run
 
     defaults = {
         "PREFECT_CLIENT_MAX_RETRIES": str(CLIENT_RETRIES),
@@ -171,8 +172,20 @@ def _runner(ids: list[str], url: str) -> Iterator["subprocess.Popen[bytes]"]:
                 group.process.wait(STOP_SECONDS)
             group.end()
             with temporary_settings({"api.url": url}):
-                for flow_run_id in runs:
-                    crash_killed_run(flow_run_id)
+                _crash_unless_retried(runs)
+
+
+def _crash_unless_retried(runs: set[str]) -> None:
+    from prefect.client.orchestration import get_client
+    from prefect.exceptions import ObjectNotFound
+
+    from relight.flows.settle import crash_killed_run
+
+    for run in runs:
+        with suppress(httpx.HTTPError, ObjectNotFound), get_client(sync_client=True) as client:
+            state = client.read_flow_run(UUID(run)).state
+            if not (state and state.is_scheduled()):
+                crash_killed_run(run)
 
 
 def _flow_runs(group: ProcessGroup) -> set[str]:

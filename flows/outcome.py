@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from prefect import Flow, get_run_logger, tags
 from prefect.client.schemas.objects import FlowRun, State
+from prefect.context import serialize_context
 from prefect.runtime import flow_run
 from prefect.states import Failed
 
@@ -33,8 +34,6 @@ class Outcome:
         self._listener = listener.get()
 
     def __enter__(self) -> Self:
-        if TAG in flow_run.get_tags():
-            self._stack.enter_context(tags(TAG))  # Attempts inherit it.
         self._stack.callback(listener.reset, listener.set(self._hear))
         return self
 
@@ -62,6 +61,12 @@ def explain_crash(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) ->
         nearest = get_close_matches(unknown[0], known, n=1, cutoff=0)[0]
         message = f"{unknown[0]}: unknown parameter. Did you mean {nearest}? Valid ones: "
         force_state(str(flow_run.id), Failed(message=f"{message}{', '.join(known)}."))
+
+
+def attempt_context() -> dict[str, Any]:
+    """Makes an attempt a child of this run, and passes the tag on to it."""
+    with tags(*{TAG}.intersection(flow_run.get_tags())):
+        return serialize_context()
 
 
 def scheduled_day(job: Job) -> date:

@@ -8,7 +8,6 @@ from uuid import UUID
 
 from prefect import get_run_logger, task
 from prefect.cache_policies import NO_CACHE
-from prefect.context import serialize_context
 from prefect.runtime import deployment, flow_run, task_run
 from prefect.states import Cancelled, Completed, Failed
 
@@ -29,6 +28,7 @@ from relight.core.verdict import fallback_notice, lasting_fault, verdict
 from relight.flows import settle
 from relight.flows.journal import Journal
 from relight.flows.order import Order
+from relight.flows.outcome import attempt_context
 from relight.flows.ui import PrefectUi
 from relight.flows.watch import run_attempt
 from relight.flows.work import Probing, Work
@@ -93,7 +93,7 @@ class _Attempts:
         stalls = sum(attempt.cause == "stall" for attempt in self._history)
         journal.start_attempt(plan)
         number = len(self._history)
-        order = Order(self._work, plan, number, self._run.folder, drill, serialize_context())
+        order = Order(self._work, plan, number, self._run.folder, drill, attempt_context())
         ending = run_attempt(order, journal.hear, self._locks, stalls)
         failure: Diagnosis | None = None
         if ending.metrics is None:
@@ -125,7 +125,7 @@ class _Attempts:
     def probe_passes(self, plan: Plan) -> bool:
         """Check a plan that used to fail, on a cluster of its own."""
         probing = Probing(self._work.job, self._work.source)
-        order = Order(probing, plan, 0, self._run.folder, None, serialize_context())
+        order = Order(probing, plan, 0, self._run.folder, None, attempt_context())
         return run_attempt(order, lambda _: None, self._locks, 0).metrics is not None
 
 
