@@ -21,7 +21,8 @@ def test_a_worker_runs_the_deployments_of_the_installed_prefect_yaml(prefect_url
     api.finish(run)
     assert api.result(run)["rows"] == 1000
     assert api.attempts(run)[0]["tags"] == ["relight"]
-    assert api.post("/task_runs/count", task_runs={"tags": {"all_": ["relight"]}}) == 0
+    # Only the task that stands for the attempt: tagged ones cannot start in a server's outage.
+    assert api.post("/task_runs/count", task_runs={"tags": {"all_": ["relight"]}}) == 1
 
 
 def _template():
