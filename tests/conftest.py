@@ -7,8 +7,13 @@ from support.clusters import cpu_cluster, gpu_cluster
 from support.machine import has_gpu
 from support.wheel import build_wheel
 
+SLOWEST = ("test_faults", "test_served", "test_clusters", "test_partition", "test_jobs")
+
 
 def pytest_collection_modifyitems(items):
+    # Each file goes to whichever process is free, so the long ones must not come last.
+    order = {name: index - len(SLOWEST) for index, name in enumerate(SLOWEST)}
+    items.sort(key=lambda item: order.get(item.path.stem, 0))
     if not has_gpu():
         for item in items:
             if item.get_closest_marker("gpu"):

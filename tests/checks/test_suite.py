@@ -125,7 +125,7 @@ def test_missing_libraries_are_named_with_what_to_install(cpu_client):
     packages, ucx = preflight(plan, job_of("kmeans"))
     assert (packages.diagnosis.cause, ucx.diagnosis.cause) == ("environment", "ucx")
     assert "distributed-ucxx" in ucx.evidence
-    assert "pip install" in ucx.fix
+    assert "cu12 or cu13 extra" in ucx.fix
     on_workers = checked(compute_on(cpu_client, "cuml", "gpu"))["versions"]
     assert "cuml" in on_workers.evidence
     assert not on_workers.diagnosis.lasting
