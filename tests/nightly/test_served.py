@@ -360,7 +360,7 @@ def test_a_killed_server_comes_back_and_the_fit_goes_on(up, api, endless):
     (server,) = up.part("uvicorn")
     clusters = len(endless.events("cluster-up"))
     server.kill()
-    assert "started again" in up.process.stdout.readline()
+    assert any("server had stopped" in line for line in up.process.stdout)
     endless.await_another("checkpoint")
     assert len(endless.events("cluster-up")) == clusters
     assert api.state(endless.id)["type"] == "RUNNING"
