@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -54,6 +55,8 @@ class Command:
             stderr=subprocess.PIPE,
             text=True,
             cwd=cwd,
+            # A suite that runs in the background ignores Ctrl-C, and so would its commands.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
 
     def finish(self, code=0):
