@@ -3,14 +3,16 @@
 Workers import this module again, so it imports little until it runs.
 """
 
-import importlib
 import multiprocessing.forkserver
 import os
 import pickle
 import sys
 from pathlib import Path
 
+from relight.core.startup import import_quickly
+
 ORDER = "order"
+WORKER_MODULES = "RELIGHT_WORKER_MODULES"
 
 
 def main(scratch: Path, pipe: int, preload: list[str]) -> None:
@@ -18,17 +20,19 @@ def main(scratch: Path, pipe: int, preload: list[str]) -> None:
     if preload:
         # CPU workers are forked from one process, which imports for all while this one does too.
         os.environ["DASK_DISTRIBUTED__WORKER__MULTIPROCESSING_METHOD"] = "forkserver"
-        multiprocessing.set_forkserver_preload(preload)
+        os.environ[WORKER_MODULES] = " ".join(preload)
+        multiprocessing.set_forkserver_preload(["relight.flows.worker_imports"])
         multiprocessing.forkserver.ensure_running()
 
     # Dask sets up its log only if it is imported before Prefect sets up its own.
-    importlib.import_module("distributed")
+    import_quickly(["distributed"])
     from relight.cluster.evidence import STACKS, dump_stacks_on_signal
     from relight.cluster.link import Sender
 
     dump_stacks_on_signal(scratch / STACKS, "attempt")
     link = Sender(pipe)
 
+    import_quickly(["relight.flows.attempt", "relight.tasks.fit", "relight.tasks.predict"])
     from relight.flows.attempt import carry_out
 
     carry_out(pickle.loads((scratch / ORDER).read_bytes()), scratch, link)

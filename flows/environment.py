@@ -46,5 +46,5 @@ def worker_preload(order: Order) -> list[str]:
     """What to import once, before CPU workers are forked. GPU workers must start afresh."""
     if not order.work.job.cluster.local or order.plan.device == "gpu":
         return []
-    modules = ["distributed", "relight.tasks.predict", "relight.cluster.checks.suite"]
+    modules = ["distributed", "pandas", "relight.flows.attempt", "relight.tasks.predict"]
     return [*modules, "xgboost.dask"] if order.plan.engine == "xgboost" else modules

@@ -81,7 +81,7 @@ def start_server(
     }
     env = NO_TELEMETRY | defaults | dict(os.environ) | ({} if full else _EMBEDDED)
     env |= {"PREFECT_HOME": str(home), "PREFECT_API_URL": url, "PREFECT__SERVER_FINAL": "1"}
-    command = [sys.executable, "-P", "-m", "uvicorn", "--factory"]
+    command = [sys.executable, "-P", "-m", "relight.core.startup", "uvicorn", "--factory"]
     command += ["prefect.server.api.server:create_app", "--host", "127.0.0.1", "--port", str(port)]
     command += ["--log-level", "warning", "--lifespan", "on", "--timeout-graceful-shutdown", "1"]
     with ExitStack() as stack:

@@ -74,7 +74,7 @@ def crash_killed_run(flow_run_id: str) -> None:
 def settle_command(run: FlowRun, scratch: Path | None = None) -> list[str]:
     """What to run if this process dies while it supervises `run`."""
     arguments = [run.id, run.run_count, *([scratch] if scratch else [])]
-    return [sys.executable, "-P", "-m", __name__, *map(str, arguments)]
+    return [sys.executable, "-P", "-m", "relight.core.startup", __name__, *map(str, arguments)]
 
 
 def _crash_below(client: SyncPrefectClient, parent: UUID, state: State[Any]) -> None:

@@ -8,12 +8,14 @@ from pkgutil import resolve_name
 from types import FrameType
 
 from relight.cli.arguments import build_parser
+from relight.core.startup import relax_collector
 
 FAILED, BAD_INPUT = 1, 2
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
+    relax_collector()
     signal.signal(signal.SIGTERM, _terminate)
     signal.signal(signal.SIGHUP, signal.getsignal(signal.SIGHUP) or _terminate)  # nohup wins.
     try:

@@ -10,6 +10,7 @@ from distributed import LocalCluster
 from relight.cluster.machine import coarse, gpus_of, installed, usable_memory
 from relight.core.job import ClusterSpec, byte_count
 from relight.core.plan import Plan
+from relight.core.startup import import_quickly
 
 GPU_POOL_SHARE = 0.9
 SPILL_AT = 0.8
@@ -32,6 +33,8 @@ def start_local_cluster(spec: ClusterSpec, plan: Plan, scratch: Path) -> LocalCl
     planned = {"protocol", "n_workers"} if spec.names_ucx else {"n_workers"}
     given = {key: value for key, value in spec.options.items() if key not in planned}
     dask.config.set(DASK_CONFIG)
+    if installed("bokeh"):
+        import_quickly(["distributed.dashboard.scheduler"])
     options = {
         "protocol": plan.protocol,
         "host": "127.0.0.1",

@@ -1,0 +1,8 @@
+"""Imported by the process that CPU workers are forked from, so that it imports for them all."""
+
+import os
+
+from relight.core.startup import import_quickly
+from relight.flows.attempt_process import WORKER_MODULES
+
+import_quickly(os.environ.get(WORKER_MODULES, "").split())
