@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import time
 from contextlib import suppress
 
 import numpy as np
@@ -66,13 +67,12 @@ def assert_no_step_repeated(run):
     assert run.result["attempts"][1]["resumed_from"] >= saved[-1] > 0
 
 
-def hold_the_gil(seconds):
-    import time
-
-    # One call into C that computes and never lets go. Sized here, since machines differ.
+def hold_the_gil(client, cluster, seconds):
+    """One call into C on a worker, which computes and never lets go."""
     began = time.thread_time()
     sum(range(10**7))
-    sum(range(int(10**7 * seconds / (time.thread_time() - began))))
+    numbers = range(int(10**7 * seconds / (time.thread_time() - began)))
+    return client.submit(sum, numbers, key="hog", workers=[cluster["workers"][0]["address"]])
 
 
 @pytest.mark.parametrize(
@@ -154,7 +154,7 @@ def test_a_worker_that_computes_with_the_gil_held_is_left_alone(tmp_path, clean_
     run.await_event("checkpoint", lambda event: event["step"] >= 2)
     with Client(cluster["scheduler"], set_as_default=False) as client:
         # Longer than the deadlines for a frozen worker and for an idle cluster.
-        client.submit(hold_the_gil, 24, workers=[cluster["workers"][0]["address"]]).result()
+        hold_the_gil(client, cluster, 24).result()
     run.finish()
     assert run.causes == [None]
     assert np.diff([event["time"] for event in run.events()]).max() > 10
@@ -166,10 +166,8 @@ def test_a_killed_supervisor_leaves_nothing_and_resumes_past_damage(tmp_path, cl
     cluster = killed.await_event("cluster-up")
     killed.await_event("checkpoint", lambda event: event["step"] >= 4)
     with Client(cluster["scheduler"], set_as_default=False) as client:
-        fire_and_forget(
-            client.submit(hold_the_gil, 600, workers=[cluster["workers"][0]["address"]])
-        )
-        wait_for(lambda: "hold_the_gil" in str(client.processing()))
+        fire_and_forget(hold_the_gil(client, cluster, 600))
+        wait_for(lambda: "hog" in str(client.processing()))
 
     intruder = start(tmp_path, KMEANS).finish(1)
     assert "Another run" in intruder.stderr

@@ -1,5 +1,6 @@
 """Drive Relight as a user does, and look at what it leaves behind."""
 
+import atexit
 import json
 import os
 import signal
@@ -58,6 +59,7 @@ class Command:
             # A suite that runs in the background ignores Ctrl-C, and so would its commands.
             preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
+        atexit.register(self.process.kill)  # A test that fails may leave it running.
 
     def finish(self, code=0):
         try:
