@@ -72,7 +72,7 @@ class _Api(ExitStack):
         super().__init__()
         if port is not None and not 0 <= port < 2**16:
             raise InputError(f"--port: {port} is not a port.")
-        self._port = PORT if port is None else port or server.free_port()
+        self._port = PORT if port is None else port
 
     def connect(self) -> None:
         from prefect.settings import get_current_settings
@@ -81,7 +81,7 @@ class _Api(ExitStack):
         self.url = configured or server.announced_server() or ""
         if self.url:
             self._port = urlsplit(self.url).port or self._port
-        elif server.is_listening(self._port):
+        elif self._port and server.is_listening(self._port):
             raise InputError(
                 f"Port {self._port} is in use. Choose another with --port, or set "
                 "PREFECT_API_URL if that is a Prefect server to use."
@@ -100,6 +100,7 @@ class _Api(ExitStack):
         meanwhile = ["relight.deployments.catalog"]
         started = server.start_server(port=self._port, full=True, meanwhile=meanwhile)
         self.url = self.enter_context(started)
+        self._port = urlsplit(self.url).port or self._port
         note = server.announcement_file()
         Folder(note.parent).write(note.name, json.dumps({"url": self.url}))
         self.callback(note.unlink, missing_ok=True)

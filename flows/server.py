@@ -69,8 +69,13 @@ def start_server(
     server starts.
     """
     bypass_proxy_on_loopback()
+    with reserved_port(port or 0) as reserved, _serve(reserved, full, meanwhile) as url:
+        yield url
+
+
+@contextmanager
+def _serve(port: int, full: bool, meanwhile: Sequence[str]) -> Iterator[str]:
     home = relight_home() / "prefect"
-    port = port or free_port()
     url, log = f"http://127.0.0.1:{port}/api", home / "server.log"
     defaults = {
         # Prefect's default lets any web page that is open on this machine start runs.
@@ -102,7 +107,13 @@ def is_listening(port: int) -> bool:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
+@contextmanager
+def reserved_port(port: int = 0) -> Iterator[int]:
+    """A port that a server can take, but that the kernel gives to no outgoing connection."""
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            holder.bind(("127.0.0.1", port))
+        except OSError as error:
+            raise RelightError(f"Cannot serve on port {port}: {error.strerror}.") from None
+        yield holder.getsockname()[1]

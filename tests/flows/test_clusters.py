@@ -4,7 +4,6 @@ import os
 import signal
 import threading
 import time
-from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
@@ -15,7 +14,7 @@ from relight.cluster.machine import this_machine
 from relight.core.evidence import Diagnosis
 from relight.core.first_plan import first_plan
 from relight.core.job_file import parse_job
-from relight.flows.server import start_server
+from relight.flows.server import reserved_port, start_server
 from relight.store.known_plans import Detour, KnownPlan
 from support.clusters import cpu_cluster
 from support.runs import Command, write_job
@@ -130,15 +129,21 @@ def test_a_remembered_fallback_is_dropped_once_the_checks_pass(tmp_path):
     assert known.recall() is None
 
 
-def test_a_server_that_is_away_for_a_minute_does_not_lose_the_fit(tmp_path):
-    with start_server() as url:
+@pytest.fixture
+def port():
+    with reserved_port() as reserved:
+        yield reserved
+
+
+def test_a_server_that_is_away_for_a_minute_does_not_lose_the_fit(tmp_path, port):
+    with start_server(port=port) as url:
         run = start(tmp_path, {"device": "cpu"}, env={"PREFECT_API_URL": url})
         mid_fit(run)
         attempt = run.attempt_process()
         attempt.suspend()  # So that the rest of the job really runs without the server.
         threading.Timer(2, attempt.resume).start()
     time.sleep(60)
-    with start_server(port=urlsplit(url).port):
+    with start_server(port=port):
         run.finish()
         assert run.causes == [None]
         assert len(run.predictions()) == 60_000

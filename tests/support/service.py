@@ -9,7 +9,6 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import httpx
 
-from relight.flows.server import free_port
 from support.runs import PATIENCE, Command, wait_for
 
 FINAL = ("COMPLETED", "FAILED", "CANCELLED", "CRASHED")
@@ -95,7 +94,6 @@ class Up(Command):
     """`relight up`, behind a password, once it says that it is ready."""
 
     def __init__(self, home, *arguments):
-        self.port = free_port()
         env = {
             "RELIGHT_HOME": str(home),
             "PREFECT_API_URL": None,
@@ -103,7 +101,7 @@ class Up(Command):
             "PREFECT_RUNNER_POLL_FREQUENCY": "1",
             "PREFECT_SERVER_EVENTS_PROACTIVE_GRANULARITY": "PT1S",
         }
-        super().__init__("up", *arguments, "--port", self.port, env=env)
+        super().__init__("up", *arguments, "--port", 0, env=env)
         self.said = ""
         while "Ready" not in self.said:
             line = self.process.stdout.readline()
