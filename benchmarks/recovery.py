@@ -53,7 +53,8 @@ def recover(victim, number):
         "noticed, s": noticed - fired[0]["time"],
         "torn down, s": first("attempt-failed")["time"] - noticed,
         "computing again, s": first("progress", 2, whole_step=True)["time"] - noticed,
-        f"steps lost, of {EVERY}": reached - result.attempts[1].resumed_from,
+        # A frozen worker is woken for its stack, and may just get to another checkpoint.
+        f"steps lost, of {EVERY}": max(reached - result.attempts[1].resumed_from, 0),
         "checks, s": first("stage", stage="data")["time"] - first("stage", stage="check")["time"],
     }
 
