@@ -16,6 +16,8 @@ from relight.engines.xgboost_params import Params, max_bin
 
 # The rest is for the sketch, then for histograms and trees.
 RESIDENT_SHARE = 0.7
+# On CPUs, read buffers and what the allocator keeps of freed blocks count against the limit too.
+HOST_SLACK = 256 * 2**20
 FEWEST_SKETCH_ROWS = 8192
 # Walking a tree takes about as long as this many multiply-adds.
 WORK_PER_TREE = 200
@@ -111,9 +113,12 @@ def must_stream(compute: Compute, request: FitRequest) -> bool:
             )
         )
     resident = need.resident + (dataset.rows - rows) * dataset.row_bytes
+    room = memory * compute.plan.memory_scale * RESIDENT_SHARE
+    if not on_gpu:
+        room -= min(HOST_SLACK * len(compute.workers), room / 2)
     if compute.plan.external_memory:
         reason = "as planned"
-    elif resident > memory * compute.plan.memory_scale * RESIDENT_SHARE:
+    elif resident > room:
         reason = f"since keeping it would take {format_bytes(int(resident))} of {available}"
     else:
         return False
