@@ -4,8 +4,14 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 from threadpoolctl import threadpool_limits
 
+from relight.kernels import kmeans
 from relight.kernels.arrays import to_host
 from relight.kernels.kmeans import KMeansRows
+
+
+@pytest.fixture(autouse=True)
+def compiled_loops_on_small_blocks(monkeypatch):
+    monkeypatch.setattr(kmeans, "_SMALL_STEP", 2**15)
 
 
 def some_centers(x, k):
@@ -90,6 +96,17 @@ def test_threads_do_not_change_the_bits(make_rows):
         with threadpool_limits(threads):
             results.append(KMeansRows(x, "cpu").lloyd(some_centers(x, 200)))
     np.testing.assert_equal(*results)
+
+
+def test_earlier_steps_do_not_change_the_bits(make_rows, kind):
+    x = make_rows(kind, 4003, 9)
+    rows, centers = KMeansRows(x, "cpu"), some_centers(x, 12)
+    for turn in range(6):
+        found = rows.lloyd(centers)
+        np.testing.assert_equal(tuple(found), tuple(KMeansRows(x, "cpu").lloyd(centers)))
+        np.testing.assert_equal(rows.assign(centers), KMeansRows(x, "cpu").assign(centers))
+        centers = found.sums / np.maximum(found.counts, 1)[:, None]
+        centers = {3: centers[::-1], 4: centers[:5]}.get(turn, centers)
 
 
 @pytest.mark.gpu

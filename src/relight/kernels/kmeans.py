@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from relight.kernels.kmeans_gpu import FusedRows
 
 _SMALL_BLOCK = 2**15
-"""Up to this many values, a fast path costs more to load or compile than it saves."""
+"""Up to this many values, a GPU's fast path costs more to load or compile than it saves."""
+_SMALL_STEP = 2**27
+"""The same for CPUs, in multiply-adds."""
 
 
 class LloydSums(NamedTuple):
@@ -33,33 +35,42 @@ class KMeansRows:
 
     def __init__(self, x: Array, device: Device) -> None:
         self._x = arrays.as_floats(x, device)
-        self._fast = _fast_path(self._x)
+        self._on_cpu = device == "cpu"
+        self._fast: ChunkedRows | FusedRows | None = None if self._on_cpu else _fused(self._x)
 
     @property
     def nbytes(self) -> int:
-        return arrays.nbytes(self._x)
+        last_labels = 4 * self._x.shape[0] if self._on_cpu else 0
+        return arrays.nbytes(self._x) + int(last_labels)
 
     def lloyd(self, centers: NDArray[np.float64]) -> LloydSums:
         """The sum and count of the rows nearest to each centre, on the host."""
         centers = np.ascontiguousarray(centers, np.float64)
-        sums = self._fast.lloyd(centers) if self._fast else None
+        fast = self._fast_path(len(centers))
+        sums = fast.lloyd(centers) if fast else None
         return LloydSums(*sums or kmeans_plain.lloyd(self._x, centers))
 
     def assign(self, centers: NDArray[np.float64]) -> tuple[Array, Array]:
         """Each row's centre (int32) and squared distance (float64), on the block's device."""
         centers = np.ascontiguousarray(arrays.to_host(centers), np.float64)
-        nearest = self._fast.assign(centers) if self._fast else None
+        fast = self._fast_path(len(centers))
+        nearest = fast.assign(centers) if fast else None
         return nearest or kmeans_plain.assign(self._x, centers)
 
+    def _fast_path(self, k: int) -> ChunkedRows | FusedRows | None:
+        if self._on_cpu:
+            n, d = self._x.shape
+            # Choosing a label costs about as much as eight columns, and so does adding a row up.
+            if n * (k + 8) * (d + 8) <= _SMALL_STEP:
+                return None
+            from relight.kernels.kmeans_cpu import ChunkedRows
 
-def _fast_path(x: Array) -> ChunkedRows | FusedRows | None:
-    if x.shape[0] * x.shape[1] <= _SMALL_BLOCK:
-        return None
-    if arrays.device_of(x) == "cpu":
-        from relight.kernels.kmeans_cpu import ChunkedRows
+            self._fast = self._fast or ChunkedRows(self._x)
+        return self._fast
 
-        return ChunkedRows(x)
-    if x.dtype != np.float32 or arrays.is_sparse(x):
+
+def _fused(x: Array) -> FusedRows | None:
+    if x.shape[0] * x.shape[1] <= _SMALL_BLOCK or x.dtype != np.float32 or arrays.is_sparse(x):
         return None
     from relight.kernels.kmeans_gpu import FusedRows
 

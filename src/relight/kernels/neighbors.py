@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from relight.kernels import arrays, neighbors_cpu
+from relight.kernels import arrays
 from relight.kernels.arrays import Array
-from relight.kernels.neighbors_cpu import Neighbors as Neighbors
 from relight.kernels.points import Metric as Metric
+from relight.kernels.points import Neighbors as Neighbors
 
 if TYPE_CHECKING:
     from relight.core.plan import Device
@@ -66,6 +66,8 @@ def search(
     queries = arrays.as_floats(queries, device)
     parts = chain.from_iterable(map(Reference.parts, shards))
     if device == "cpu":
+        from relight.kernels import neighbors_cpu
+
         return neighbors_cpu.search(queries, parts, k, metric)
     from relight.kernels import neighbors_gpu
 

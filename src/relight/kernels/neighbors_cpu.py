@@ -9,15 +9,15 @@ from numpy.typing import NDArray
 
 from relight.kernels import arrays
 from relight.kernels.arrays import Array
-from relight.kernels.points import Frame, Metric, as_points, scattered_order, slack
+from relight.kernels.neighbors_loops import collect
+from relight.kernels.points import Frame, Metric, Neighbors, as_points, scattered_order, slack
 from relight.kernels.threads import Map, parallel_map
 
-Neighbors = tuple[NDArray[np.int64], NDArray[np.float64]]
 Shard = tuple[Array, NDArray[np.int64]]
 """Rows and their positions."""
 
 _PIECE_BYTES = 2**25
-_QUERIES, _TILE, _GROUPS = 512, 512, 32
+_QUERIES, _TILE = 512, 512
 _MAX_PAIRS = 2**18
 
 
@@ -56,11 +56,12 @@ class _Piece:
 
     @cached_property
     def greatest_half(self) -> float:
-        return max(-float(tile[:, -1].min()) for _, tile in self.tiles)
+        return max(-float(tile[[-1]].min()) for _, tile in self.tiles)
 
     def _prepare(self, ranks: slice) -> tuple[int, Array]:
         with np.errstate(over="ignore"):
-            return ranks.start, self.frame.rows(self.x[self.order[ranks]], self.dtype)
+            tile = self.frame.rows(self.x[self.order[ranks]], self.dtype).T
+        return ranks.start, tile.tocsr() if arrays.is_sparse(tile) else tile
 
 
 def _step(x: Array, frame: Frame, most: int) -> int:
@@ -96,30 +97,15 @@ def _settle(queries: Array, piece: _Piece, query: Array, rank: Array, best: Neig
     indices[:], distances[:] = index[kept], found[kept]
 
 
-class _Bound:
-    """The least score that a row needs to be among each query's k nearest."""
-
-    def __init__(self, halves: Array, piece: _Piece, distances: Array) -> None:
-        self._halves, self._piece, self._distances = halves, piece, distances
-        count, k = distances.shape
-        # Each slot holds the best score of its own set of rows, so k slots vouch for k rows.
-        self._slots = np.full((-(-4 * k // _GROUPS), _GROUPS, count), -np.inf, piece.dtype)
-
-    def record(self, turn: int, scores: Array) -> None:
-        slots = self._slots[turn % len(self._slots), : len(scores)]
-        groups = scores[: len(scores) - len(scores) % len(slots)].reshape(-1, *slots.shape)
-        np.maximum(slots, groups.max(axis=0), out=slots)
-
-    def limits(self) -> Array:
-        (count, k), frame = self._distances.shape, self._piece.frame
-        worst = self._distances[:, -1]
-        known = (worst if frame.metric == "cosine" else worst**2 / 2) * frame.scale**2
-        slots = np.ascontiguousarray(self._slots.reshape(-1, count).T)
-        lower = self._halves - np.partition(slots, -k, axis=1)[:, -k]
-        # As |r|^2 <= 2 |q|^2 + 2 |q - r|^2, a row's slack is bounded without knowing the row.
-        margin = 8 * slack(self._piece.x.shape[1], self._piece.dtype)
-        upper = lower + margin * np.abs(self._halves) + 1e-29
-        return (self._halves - np.minimum(upper, known) * (1 + margin)).astype(self._piece.dtype)
+def _limit_rules(halves: Array, piece: _Piece, distances: Array) -> Array:
+    """How each query's k-th best score gives the least that a row needs to be among its nearest."""
+    frame, worst = piece.frame, distances[:, -1]
+    known = (worst if frame.metric == "cosine" else worst**2 / 2) * frame.scale**2
+    # As |r|^2 <= 2 |q|^2 + 2 |q - r|^2, a row's slack is bounded without knowing the row.
+    margin = 8 * slack(piece.x.shape[1], piece.dtype)
+    offset = -margin * halves - (margin * np.abs(halves) + 1e-29) * (1 + margin)
+    floor = halves - known * (1 + margin)
+    return np.column_stack([np.full(len(halves), 1 + margin), offset, floor])
 
 
 @np.errstate(over="ignore")
@@ -130,25 +116,19 @@ def _scan(queries: Array, piece: _Piece, best: Neighbors) -> bool:
     rough = piece.dtype == np.float32
     if rough and max(halves.max(), piece.greatest_half) > 1e36:
         return False
-    factor = factor.T.tocsr() if arrays.is_sparse(factor) else factor.T
-    bound = _Bound(halves, piece, best[1])
-    held: list[tuple[Array, Array]] = []
-    waiting = 0
+    rules = _limit_rules(halves, piece, best[1])
+    leaders, limits = np.full((count, k), -np.inf, piece.dtype), rules[:, 2].astype(piece.dtype)
+    room, held = _MAX_PAIRS + count * _TILE, 0
+    pairs, values = np.empty(room, np.int64), np.empty(room, piece.dtype)
     for turn, (first, tile) in enumerate(piece.tiles):
-        scores = arrays.dense(tile @ factor)
-        bound.record(turn, scores)
-        if turn & (turn + 1) == 0:
-            limits = bound.limits()
-        hits = np.flatnonzero(scores >= limits)
-        held.append((first * count + hits, scores.ravel()[hits]))
-        waiting += len(hits)
-        if waiting > _MAX_PAIRS or turn == len(piece.tiles) - 1:
-            pairs, values = map(np.concatenate, zip(*held, strict=True))
-            pairs = pairs[values >= bound.limits()[pairs % count]]
-            if rough and len(pairs) > count * (32 * k + first // 64):
+        scores = np.ascontiguousarray(arrays.dense(factor @ tile))
+        held = collect(scores, rules, leaders, limits, first, pairs, values, held)
+        if held > _MAX_PAIRS or turn == len(piece.tiles) - 1:
+            kept = pairs[:held][values[:held] >= limits[pairs[:held] % count]]
+            if rough and len(kept) > count * (32 * k + first // 64):
                 return False
-            _settle(queries, piece, pairs % count, pairs // count, best)
-            held, waiting = [], 0
+            _settle(queries, piece, kept % count, kept // count, best)
+            held = 0
     return True
 
 

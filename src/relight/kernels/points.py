@@ -4,11 +4,14 @@ from math import gcd
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from relight.kernels import arrays
 from relight.kernels.arrays import Array
 
 Metric = Literal["euclidean", "cosine"]
+Neighbors = tuple[NDArray[np.int64], NDArray[np.float64]]
+"""Positions and distances, a row for each query."""
 
 
 def as_points(x: Array, metric: Metric) -> Array:

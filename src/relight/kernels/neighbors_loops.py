@@ -1,0 +1,55 @@
+"""The compiled steps of a neighbour search on CPUs."""
+
+import numpy as np
+from numba.types import float64, int64
+
+from relight.kernels.arrays import Array
+from relight.kernels.compiled import compiled, reads, writes
+
+
+@compiled(
+    lambda real: (
+        *(reads(real, 2), reads(float64, 2), writes(real, 2), writes(real)),
+        *(int64, writes(int64), writes(real), int64),
+    )
+)
+def collect(
+    scores: Array,
+    rules: Array,
+    leaders: Array,
+    limits: Array,
+    first: int,
+    pairs: Array,
+    values: Array,
+    held: int,
+) -> int:
+    """Appends to `pairs` and `values` the scores that reach their query's limit, and counts them.
+
+    `scores` has a row for each query. `leaders` has its best k so far, rising. The limit follows
+    the least of those, by the query's `rules`: a factor, an offset and a floor.
+    """
+    count, width = scores.shape
+    k = leaders.shape[1]
+    for query in range(count):
+        row, best, limit = scores[query], leaders[query], limits[query]
+        reached = np.int32(0)
+        for i in range(width):
+            reached |= np.int32(row[i] >= limit)
+        if not reached:
+            continue
+        for i in range(width):
+            score = row[i]
+            if score < limit:
+                continue
+            pairs[held], values[held] = (first + i) * count + query, score
+            held += 1
+            if score > best[0]:
+                place = 0
+                while place + 1 < k and best[place + 1] < score:
+                    best[place] = best[place + 1]
+                    place += 1
+                best[place] = score
+                factor, offset, floor = rules[query]
+                limits[query] = max(factor * best[0] + offset, floor)
+                limit = limits[query]
+    return held
