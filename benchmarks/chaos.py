@@ -2,9 +2,9 @@
 
     python benchmarks/chaos.py [--runs 100] [--healthy 20] [--seed 0] [--parallel 1] [--keep DIR]
 
-Each run suffers one or two faults at random moments; a second may land during recovery. A killed
-supervisor is started again with the same command. Healthy runs share the cores with busy loops, and
-must need one attempt. It exits 1 unless every count is zero.
+Each run suffers one or two faults, each at a random moment of a random stage; a second may land
+during recovery. A killed supervisor is started again with the same command. Healthy runs share the
+cores with busy loops, and must need one attempt. It exits 1 unless every count is zero.
 """
 
 import argparse
@@ -19,6 +19,7 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +28,7 @@ import psutil
 from relight.flows.server import start_server
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from support.runs import Command, write_job
+from support.runs import PATIENCE, Command, write_job
 
 BLOBS = {"kind": "blobs", "n_features": 32, "cluster_std": 6.0}
 JOBS = {
@@ -38,6 +39,8 @@ JOBS = {
 }
 ACTIONS = ("kill", "freeze", "starve")
 VICTIMS = ("worker", "worker", "scheduler", "supervisor")
+# Start-up fills most of a small job, so moments that are uniform in time would seldom meet a fit.
+STAGES = {"start": 1, "provision": 2, "check": 1, "data": 1, "fit": 6, "evaluate": 1, "predict": 5}
 STARVE_SECONDS, PAUSE_SECONDS, ORPHAN_SECONDS = 10, 12, 60
 COUNTS = ("hangs", "failures", "wrong answers", "lost or doubled rows", "leftover processes")
 COUNTS += ("left Running", "needless restarts")
@@ -86,19 +89,43 @@ def harm(process, action, victim):
                 time.sleep(0.05)
 
 
+def stage_of(run):
+    """Recovery lasts from noticing a fault until the next attempt provisions."""
+    turns = [event for event in run.events() if event["event"] in ("stage", "fault-noticed")]
+    return turns[-1].get("stage", "recovery") if turns else "start"
+
+
+def stage_seconds(run):
+    events = [{"stage": "start", **run.events()[0]}, *run.events("stage")]
+    return {this["stage"]: after["time"] - this["time"] for this, after in pairwise(events)}
+
+
+def await_stage(run, stage):
+    """Returns at the stage or, if it is too short to be seen, soon after it."""
+    later = ["recovery"] if stage == "recovery" else [*STAGES][[*STAGES].index(stage) :]
+    deadline = time.monotonic() + PATIENCE
+    while run.process.poll() is None and stage_of(run) not in later and time.monotonic() < deadline:
+        time.sleep(0.02)
+
+
 def suffer(folder, kind, rng, seconds):
     """Returns every command that was started, and the faults that fired."""
-    runs, fired = [start(folder, kind)], []
+    runs, fired, recovering = [start(folder, kind)], [], False
     for _ in range(rng.choice((1, 1, 2))):
         action, victim = rng.choice(ACTIONS), rng.choice(VICTIMS)
-        time.sleep(rng.uniform(0, 0.8 * seconds))
+        (stage,) = rng.choices([*STAGES], [*STAGES.values()])
+        if recovering:
+            await_stage(runs[-1], "recovery")
+            stage = rng.choice(("recovery", stage))
+        await_stage(runs[-1], stage)
+        time.sleep(rng.uniform(0, 0.8 * seconds.get(stage, seconds["start"])))
         while runs[-1].process.poll() is None and not (process := find(runs[-1], victim, rng)):
             time.sleep(0.05)
         if runs[-1].process.poll() is not None:
             break
-        stages = runs[-1].events("stage")
-        fired.append(f"{action} {victim} in {stages[-1]['stage'] if stages else 'start'}")
+        fired.append((action, victim, stage_of(runs[-1])))
         harm(process, action, victim)
+        recovering = action != "starve" and victim != "supervisor"
         if (action, victim) == ("kill", "supervisor") and runs[-1].process.wait():
             runs.append(start(folder, kind))
     return runs, fired
@@ -144,9 +171,8 @@ def judge(runs, clean, may_restart):
 def campaign(root, options):
     clean, seconds = {}, {}
     for kind in JOBS:
-        began = time.monotonic()
-        clean[kind] = start(root / kind, kind).finish().predictions()
-        seconds[kind] = (time.monotonic() - began) * options.parallel
+        run = start(root / kind, kind).finish()
+        clean[kind], seconds[kind] = run.predictions(), stage_seconds(run)
 
     def one(seed, faulty):
         kind, folder = list(JOBS)[seed % len(JOBS)], root / f"{seed}-{faulty}"
@@ -155,10 +181,11 @@ def campaign(root, options):
             runs, fired = suffer(folder, kind, random.Random(seed), seconds[kind])
         runs = runs or [start(folder, kind)]
         found = judge(runs, clean[kind], may_restart=any("starve" not in each for each in fired))
-        print(seed, kind, fired, found or f"ok {runs[-1].causes}", flush=True)
+        faults = ", ".join("{} {} in {}".format(*each) for each in fired) or "no fault"
+        print(f"{seed} {kind}: {faults}:", found or f"ok {runs[-1].causes}", flush=True)
         if not found:
             shutil.rmtree(folder)
-        return found + ["faults fired"] * len(fired)
+        return found + [f"in {stage}" for *_, stage in fired] + [f"{len(fired)} faults"] * faulty
 
     counts = Counter()
     with ThreadPoolExecutor(options.parallel) as pool:
@@ -190,7 +217,10 @@ def main():
         with start_server() as url:
             os.environ["PREFECT_API_URL"] = url
             counts = campaign(root, options)
-    print(f"{options.runs} runs, {counts['faults fired']} faults; {options.healthy} healthy runs")
+    by_faults = ", ".join(f"{counts[f'{n} faults']} with {n}" for n in range(3))
+    print(f"{options.runs} runs under faults ({by_faults}), and {options.healthy} healthy runs")
+    stages = (*STAGES, "teardown", "recovery")
+    print("faults by stage:", ", ".join(f"{stage} {counts[f'in {stage}']}" for stage in stages))
     for name in COUNTS:
         print(f"  {name:<24}{counts[name]}")
     return int(any(counts[name] for name in COUNTS))
