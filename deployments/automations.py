@@ -12,7 +12,7 @@ from prefect.events.schemas.automations import AutomationCore
 from prefect.exceptions import ObjectNotFound
 
 from relight.core.errors import InputError, RelightError
-from relight.flows.outcome import TAG
+from relight.flows.record.outcome import TAG
 
 HEARTBEAT_SECONDS = 30
 SILENCE = timedelta(minutes=3)

@@ -18,8 +18,8 @@ from relight.core.job import Job
 from relight.core.job_secrets import secrets_of, without_secrets
 from relight.core.nightly_spec import ScheduleSpec
 from relight.flows.doctor import doctor
-from relight.flows.outcome import TAG
 from relight.flows.predict import predict
+from relight.flows.record.outcome import TAG
 from relight.flows.retrain import retrain
 from relight.flows.train import train
 from relight.report.markdown import escape_markdown

@@ -180,7 +180,7 @@ def _crash_unless_retried(runs: set[str]) -> None:
     from prefect.client.orchestration import get_client
     from prefect.exceptions import ObjectNotFound
 
-    from relight.flows.settle import crash_killed_run
+    from relight.flows.record.settle import crash_killed_run
 
     for run in runs:
         with suppress(httpx.HTTPError, ObjectNotFound), get_client(sync_client=True) as client:

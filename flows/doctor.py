@@ -9,9 +9,8 @@ from relight.core.job import ClusterSpec, OutputSpec
 from relight.core.job_file import parse_job
 from relight.core.model_spec import KMeansSpec, ModelSpec
 from relight.core.result import Result
-from relight.flows.outcome import Outcome, explain_crash
-from relight.flows.prepare import prepare_checkup
-from relight.flows.prepared import unless_prepared
+from relight.flows.prepare import prepare_checkup, unless_prepared
+from relight.flows.record.outcome import Outcome, explain_crash
 from relight.flows.supervisor import supervise
 
 

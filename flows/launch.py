@@ -17,7 +17,7 @@ from relight.core.errors import InputError, RelightError, RunFailedError
 from relight.core.job_secrets import without_secrets
 from relight.core.redact import redact
 from relight.core.result import Result
-from relight.flows.prepared import prepared
+from relight.flows.prepare import prepared
 from relight.flows.server import (
     NO_TELEMETRY,
     announced_server,
@@ -46,8 +46,8 @@ def launch(
     with prefect_session(meanwhile=[flow]), ExitStack() as stack:
         from prefect.states import Cancelled
 
-        from relight.flows import journal, settle
-        from relight.flows.environment import helper_environment
+        from relight.flows.attempt.environment import helper_environment
+        from relight.flows.record import journal, settle
 
         def stand_guard(flow_run: Any) -> None:
             """No runner watches this process, so a guard reports it if it is killed."""

@@ -8,9 +8,8 @@ from prefect.runtime import flow_run
 from relight.core.data_spec import BlobsData, DataSpec
 from relight.core.job import ClusterSpec, OutputSpec, RecoverySpec
 from relight.core.result import Result
-from relight.flows.outcome import Outcome, explain_crash
-from relight.flows.prepare import prepare_prediction
-from relight.flows.prepared import unless_prepared
+from relight.flows.prepare import prepare_prediction, unless_prepared
+from relight.flows.record.outcome import Outcome, explain_crash
 from relight.flows.supervisor import supervise
 
 

@@ -1,9 +1,10 @@
 """Turn what was asked for into Work, or raise InputError. No cluster and no server is needed."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from relight.core.dated_paths import day_of, fill_dates
 from relight.core.drill import Drill
@@ -14,10 +15,19 @@ from relight.core.model_spec import XGBoostSpec
 from relight.data.sources import open_for_model, open_source
 from relight.engines.catalog import load_model
 from relight.engines.xgboost_params import check_params
-from relight.flows.work import Checkup, Prediction, Training
+from relight.flows.work import Checkup, Prediction, Training, Work
 from relight.store.bundle import MANIFEST, bundle_digest
 from relight.store.folder import Folder, open_folder
 from relight.store.run_folder import check_output
+
+W = TypeVar("W", bound=Work)
+
+prepared: ContextVar[Work | None] = ContextVar("prepared", default=None)
+"""Work that a flow's caller made from the same parameters, before it started a server."""
+
+
+def unless_prepared(prepare: Callable[[], W]) -> W:
+    return cast(W | None, prepared.get()) or prepare()
 
 
 def prepare_training(job: Job) -> Training:

@@ -15,11 +15,10 @@ from relight.core.model_spec import KMeansSpec, ModelSpec
 from relight.core.nightly_spec import PromotionSpec, ScheduleSpec
 from relight.core.result import Result
 from relight.flows.night import parse_day, prepare_night, reason_to_skip, with_champion
-from relight.flows.outcome import Outcome, explain_crash, scheduled_day, tell
-from relight.flows.prepare import prepare_drill
-from relight.flows.prepared import unless_prepared
+from relight.flows.prepare import prepare_drill, unless_prepared
+from relight.flows.record.outcome import Outcome, explain_crash, scheduled_day, tell
+from relight.flows.record.ui import publish
 from relight.flows.supervisor import supervise
-from relight.flows.ui import publish
 from relight.store.home import relight_home
 from relight.store.locks import queue_for
 from relight.store.registry import open_registry, registered_name

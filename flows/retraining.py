@@ -85,7 +85,7 @@ class Retraining(Training):
 
     def conclude(self, folder: Folder, result: Result) -> None:
         """The registry changes last, so a night that fails before this leaves it as it was."""
-        from relight.flows.ui import show_promotion
+        from relight.flows.record.ui import show_promotion
 
         gate = Promotion.model_validate_json(folder.read(PROPOSAL))
         gate.champion_version = self.champion.number if self.champion else None

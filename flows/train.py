@@ -10,9 +10,8 @@ from relight.core.job import ClusterSpec, OutputSpec, RecoverySpec
 from relight.core.job_file import parse_job
 from relight.core.model_spec import KMeansSpec, ModelSpec
 from relight.core.result import Result
-from relight.flows.outcome import Outcome, explain_crash, scheduled_day
-from relight.flows.prepare import prepare_drill, prepare_training
-from relight.flows.prepared import unless_prepared
+from relight.flows.prepare import prepare_drill, prepare_training, unless_prepared
+from relight.flows.record.outcome import Outcome, explain_crash, scheduled_day
 from relight.flows.supervisor import supervise
 
 

@@ -107,7 +107,7 @@ class Command:
         (process,) = [
             child
             for child in psutil.Process(self.process.pid).children()
-            if "relight.flows.attempt_process" in child.cmdline()
+            if "relight.flows.attempt.process" in child.cmdline()
         ]
         return process
 

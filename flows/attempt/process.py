@@ -1,4 +1,4 @@
-"""The process of an attempt: `python -m relight.flows.attempt_process SCRATCH PIPE [MODULE...]`.
+"""The process of an attempt: `python -m relight.flows.attempt.process SCRATCH PIPE [MODULE...]`.
 
 Workers import this module again, so it imports little until it runs.
 """
@@ -21,7 +21,7 @@ def main(scratch: Path, pipe: int, preload: list[str]) -> None:
         # CPU workers are forked from one process, which imports for all while this one does too.
         os.environ["DASK_DISTRIBUTED__WORKER__MULTIPROCESSING_METHOD"] = "forkserver"
         os.environ[WORKER_MODULES] = " ".join(preload)
-        multiprocessing.set_forkserver_preload(["relight.flows.worker_imports"])
+        multiprocessing.set_forkserver_preload(["relight.flows.attempt.worker_imports"])
         multiprocessing.forkserver.ensure_running()
 
     # Dask sets up its log only if it is imported before Prefect sets up its own.
@@ -32,8 +32,8 @@ def main(scratch: Path, pipe: int, preload: list[str]) -> None:
     dump_stacks_on_signal(scratch / STACKS, "attempt")
     link = Sender(pipe)
 
-    import_quickly(["relight.flows.attempt", "relight.tasks.fit", "relight.tasks.predict"])
-    from relight.flows.attempt import carry_out
+    import_quickly(["relight.flows.attempt.subflow", "relight.tasks.fit", "relight.tasks.predict"])
+    from relight.flows.attempt.subflow import carry_out
 
     carry_out(pickle.loads((scratch / ORDER).read_bytes()), scratch, link)
     os._exit(0)  # Threads that a fault left stuck must not keep the process.

@@ -8,9 +8,10 @@ from typing import Any
 from relight.cluster.link import Message
 from relight.core.evidence import Diagnosis
 from relight.core.plan import Plan
+from relight.core.recovery import Decision
 from relight.core.redact import redact
 from relight.core.result import Attempt, CheckResult, Result
-from relight.flows.ui import PrefectUi
+from relight.flows.record.ui import PrefectUi
 from relight.store.run_folder import RunFolder
 
 listener: ContextVar[Callable[[Message], None]] = ContextVar("listener", default=lambda _: None)
@@ -56,6 +57,13 @@ class Journal:
         attempt = self.result.attempts[-1]
         attempt.ended, attempt.diagnosis = time.time(), diagnosis
         attempt.cause = diagnosis.cause if diagnosis else None
+
+    def note_remedy(self, failure: Diagnosis, decision: Decision) -> None:
+        failed = self.result.attempts[-1]
+        failed.remedy, failed.fell_back = decision.reason, decision.plan not in (None, failed.plan)
+        self.tell(
+            "attempt-failed", cause=failure.cause, evidence=failure.evidence, remedy=decision.reason
+        )
 
     def hear(self, message: Message) -> None:
         if message["event"] == "notice":

@@ -7,7 +7,7 @@ from prefect.settings import get_current_settings
 
 from relight.cluster.evidence import NCCL_LOGS
 from relight.cluster.machine import local_threads
-from relight.flows.order import Order
+from relight.flows.attempt.order import Order
 from relight.flows.server import NO_TELEMETRY
 
 LONGEST_SOCKET_FOLDER = 64
@@ -46,5 +46,5 @@ def worker_preload(order: Order) -> list[str]:
     """What to import once, before CPU workers are forked. GPU workers must start afresh."""
     if not order.work.job.cluster.local or order.plan.device == "gpu":
         return []
-    modules = ["distributed", "pandas", "relight.flows.attempt", "relight.tasks.predict"]
+    modules = ["distributed", "pandas", "relight.flows.attempt.subflow", "relight.tasks.predict"]
     return [*modules, "xgboost.dask"] if order.plan.engine == "xgboost" else modules

@@ -18,9 +18,9 @@ from relight.core.errors import InputError
 from relight.core.job import Job
 from relight.core.redact import redact
 from relight.core.result import Result
-from relight.flows.journal import listener
-from relight.flows.settle import force_state
-from relight.flows.ui import announce_failure, publish
+from relight.flows.record.journal import listener
+from relight.flows.record.settle import force_state
+from relight.flows.record.ui import announce_failure, publish
 
 TAG = "relight"
 """On the runs of Relight's deployments. Its automations watch no others."""

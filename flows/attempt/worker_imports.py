@@ -3,6 +3,6 @@
 import os
 
 from relight.core.startup import import_quickly
-from relight.flows.attempt_process import WORKER_MODULES
+from relight.flows.attempt.process import WORKER_MODULES
 
 import_quickly(os.environ.get(WORKER_MODULES, "").split())

@@ -17,7 +17,7 @@ from relight.cluster.link import Sender
 from relight.core.errors import DiagnosedError, InputError, StorageError
 from relight.core.evidence import Diagnosis
 from relight.core.redact import redact
-from relight.flows.order import Order
+from relight.flows.attempt.order import Order
 from relight.flows.work import Work
 from relight.tasks.cluster import check, provision, teardown
 from relight.tasks.records import flush_records

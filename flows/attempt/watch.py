@@ -23,10 +23,10 @@ from relight.cluster.process_group import ProcessGroup
 from relight.core import watchdog
 from relight.core.evidence import Diagnosis, Evidence, MemorySample
 from relight.core.result import Metrics
-from relight.flows.attempt_process import ORDER
-from relight.flows.environment import attempt_environment, worker_preload
-from relight.flows.order import Order
-from relight.flows.settle import settle_command
+from relight.flows.attempt.environment import attempt_environment, worker_preload
+from relight.flows.attempt.order import Order
+from relight.flows.attempt.process import ORDER
+from relight.flows.record.settle import settle_command
 
 TICK_SECONDS = 0.25
 SEARCH_SECONDS = 2.0
@@ -64,7 +64,7 @@ def run_attempt(
         (scratch / ORDER).write_bytes(cloudpickle.dumps(order))
         link = Receiver()
         stack.callback(link.close)
-        module = [sys.executable, "-P", "-m", "relight.flows.attempt_process"]
+        module = [sys.executable, "-P", "-m", "relight.flows.attempt.process"]
         group = ProcessGroup(
             [*module, str(scratch), str(link.sending_end), *worker_preload(order)],
             env=attempt_environment(order, scratch),

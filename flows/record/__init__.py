@@ -1,0 +1,1 @@
+"""What a run leaves behind: its journal, its report, and its logs and states in Prefect."""
