@@ -39,7 +39,7 @@ def build_parser() -> argparse.ArgumentParser:
     doctor = command("doctor", "doctor:doctor", "check this machine, or a job's cluster")
     doctor.add_argument("job", metavar="JOB", nargs="?", help="a TOML job file")
 
-    explain = command("explain", "main:explain", "diagnose any log or traceback")
+    explain = command("explain", "explain:explain", "diagnose any log or traceback")
     explain.add_argument("file", metavar="FILE", help="a log; - reads standard input")
 
     retrain = command("retrain", "nightly:retrain", "train a challenger, and promote it if better")

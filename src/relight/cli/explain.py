@@ -4,6 +4,7 @@ import gzip
 import json
 import sys
 import zlib
+from argparse import Namespace
 from pathlib import Path
 
 from relight.core.diagnosis import diagnose_text
@@ -12,10 +13,9 @@ from relight.core.evidence import Diagnosis
 from relight.core.log_lines import decode
 
 
-def explain(path: str, as_json: bool) -> int:
-    """Print the diagnosis of a file, or of standard input for "-", and return the exit code."""
-    diagnosis = diagnose_text(decode(_read(path)))
-    if as_json:
+def explain(arguments: Namespace) -> int:
+    diagnosis = diagnose_text(decode(_read(arguments.file)))
+    if arguments.json:
         print(json.dumps(diagnosis.model_dump(include={"cause", "evidence", "advice"})))
     else:
         _show(diagnosis)

@@ -42,12 +42,6 @@ def _run(arguments: argparse.Namespace) -> int:
         return BAD_INPUT if isinstance(error, InputError) else FAILED
 
 
-def explain(arguments: argparse.Namespace) -> int:
-    from relight.cli.explain import explain
-
-    return explain(arguments.file, arguments.json)
-
-
 class _Terminated(BaseException):
     def __init__(self, number: int) -> None:
         self.signal = number

@@ -1,22 +1,17 @@
 """What the engines for KMeans, PCA and neighbours have in common."""
 
 import time
-from collections.abc import Generator
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from relight.core.errors import InputError
 from relight.core.plan import Device
 from relight.data.base import Block, Dataset
 from relight.engines import budget
-from relight.engines.base import CheckpointPace, Compute, Engine, Model, Predictor, Step
+from relight.engines.base import CheckpointPace, Compute, Engine, Model, Predictor
 from relight.engines.rows import Rows, View, read_rows
 from relight.engines.scaling import ColumnStats
 from relight.engines.shards import Shards, contiguous_runs
-
-T = TypeVar("T")
-Steps = Generator[Step, None, T]
-"""A part of a fit, and what it returns."""
 
 
 class BlockwiseEngine(Engine):

@@ -5,7 +5,7 @@ from relight.engines.base import MAX_CHUNK_ROWS, Compute
 
 MIB = 2**20
 # A row's label, distance, split hash and random key, which outweigh a narrow row.
-_ROW_OVERHEAD = 32
+ROW_OVERHEAD = 32
 _LARGEST_BLOCK = {"cpu": 32 * MIB, "gpu": 1024 * MIB}
 _LARGEST_CHUNK = {"cpu": 256 * MIB, "gpu": 1024 * MIB}
 # Room to read, decode and work on a block. Of the rest, a share keeps data resident.
@@ -35,7 +35,7 @@ def block_bytes(compute: Compute) -> int:
 
 def block_rows(compute: Compute, dataset: Dataset) -> int:
     """As many rows as fit a block, in equal blocks that divide evenly among the workers."""
-    largest = max(1, int(block_bytes(compute) / (dataset.row_bytes + _ROW_OVERHEAD)))
+    largest = max(1, int(block_bytes(compute) / (dataset.row_bytes + ROW_OVERHEAD)))
     workers = len(compute.workers)
     count = workers * max(1, -(-dataset.rows // (largest * workers)))
     return max(1, -(-dataset.rows // count))
@@ -44,7 +44,7 @@ def block_rows(compute: Compute, dataset: Dataset) -> int:
 def chunk_rows(compute: Compute, row_bytes: float, row_work: float) -> int:
     """Rows to predict at once, given a row's bytes in and out, and its multiply-adds."""
     device = compute.plan.device
-    by_memory = _portion(compute, 8, _LARGEST_CHUNK[device]) / (row_bytes + _ROW_OVERHEAD)
+    by_memory = _portion(compute, 8, _LARGEST_CHUNK[device]) / (row_bytes + ROW_OVERHEAD)
     by_time = max(rows_in_seconds(compute, row_work), _EFFICIENT_ROWS[device])
     return max(1, int(min(by_memory, by_time, MAX_CHUNK_ROWS)))
 

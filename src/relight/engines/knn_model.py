@@ -31,11 +31,6 @@ class KNNModel(Model):
         return sum(file.rows for file in self.files)
 
     @property
-    def n_positions(self) -> int:
-        """How many rows the input had, those dropped included."""
-        return int(self.state.meta["positions"])
-
-    @property
     def scaling(self) -> Scaling:
         return Scaling.stored_in(self.state)
 
