@@ -7,7 +7,10 @@ from support.clusters import cpu_cluster, gpu_cluster
 from support.machine import has_gpu
 from support.wheel import build_wheel
 
-SLOWEST = ("test_faults", "test_served", "test_clusters", "test_partition", "test_jobs")
+SLOWEST = (
+    *("test_faults", "test_served", "test_clusters", "test_manual"),
+    *("test_partition", "test_examples", "test_jobs"),
+)
 
 
 def pytest_collection_modifyitems(items):
@@ -64,3 +67,13 @@ def prefect_url(_shared_server, monkeypatch, tmp_path):
 @pytest.fixture(scope="session")
 def wheel(tmp_path_factory):
     return build_wheel(tmp_path_factory.mktemp("checkout"))
+
+
+@pytest.fixture
+def without_ucx(tmp_path):
+    """An environment in which UCXX is not installed."""
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site/sitecustomize.py").write_text(
+        "import sys\nsys.modules['distributed_ucxx'] = None\n"
+    )
+    return {"PYTHONPATH": str(tmp_path / "site")}

@@ -3,16 +3,6 @@ import pytest
 
 
 @pytest.fixture
-def without_ucx(tmp_path):
-    """An environment in which UCXX is not installed."""
-    (tmp_path / "site").mkdir()
-    (tmp_path / "site/sitecustomize.py").write_text(
-        "import sys\nsys.modules['distributed_ucxx'] = None\n"
-    )
-    return {"PYTHONPATH": str(tmp_path / "site")}
-
-
-@pytest.fixture
 def s3_bucket(monkeypatch):
     """A bucket on a server on loopback, which every process finds through its environment."""
     server = pytest.importorskip("moto.server").ThreadedMotoServer("127.0.0.1", 0, verbose=False)

@@ -9,9 +9,8 @@ import pandas as pd
 import pytest
 
 import relight
-from relight.flows.prepare import prepare_training
 from relight.store.folder import Folder
-from support.machine import ROOT, real_data
+from support.machine import real_data
 from support.runs import Command, read_predictions, write_job
 
 pytestmark = pytest.mark.usefixtures("prefect_url")
@@ -143,13 +142,6 @@ def test_a_mistake_exits_2_before_anything_starts(tmp_path, setting, message):
     refused = Command("run", job, "--set", setting, out=tmp_path / "out").finish(2)
     assert message in refused.stderr and "Traceback" not in refused.stderr
     assert not refused.out.exists()
-
-
-@pytest.mark.parametrize(
-    "example", sorted(ROOT.glob("examples/*.toml")), ids=lambda path: path.stem
-)
-def test_the_examples_are_valid(example):
-    assert prepare_training(relight.load_job(example)).source.rows > 0
 
 
 def test_help_imports_no_library():

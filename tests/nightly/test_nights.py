@@ -52,7 +52,7 @@ def home(empty_registry, tmp_path, monkeypatch):
 def night(cpu_client, home, tmp_path, monkeypatch):
     """Runs one, and returns its promotion.json, or why it was skipped."""
     monkeypatch.setattr(Task, "__call__", lambda task, *args, **kwargs: task.fn(*args, **kwargs))
-    monkeypatch.setattr("relight.flows.ui.show_promotion", lambda *_: None)
+    monkeypatch.setattr("relight.flows.record.ui.show_promotion", lambda *_: None)
 
     def run(table, model, *, day=1, meanwhile=lambda: None, **changes):
         table.to_parquet(tmp_path / f"2030-01-{day:02}.parquet")

@@ -3,6 +3,7 @@
 import json
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
+from shutil import which
 from uuid import uuid4
 from zoneinfo import ZoneInfo
 
@@ -15,6 +16,7 @@ import relight
 from relight.deployments.automations import ZOMBIES, zombie_automation
 from relight.store.registry import registered_name
 from support.browser import browser_page
+from support.manual import blocks, shell
 from support.runs import Command, read_predictions, wait_for, write_job
 from support.service import FINAL, Up, webhook
 
@@ -186,6 +188,14 @@ def test_a_mistake_fails_the_run_with_our_message(api):
         assert api.result(run)["cause"] == "input"
     wait_for(lambda: api.state(misspelled)["type"] == "FAILED", "Failed", interval=0.5)
     assert "Did you mean model?" in api.state(misspelled)["message"]
+
+
+@pytest.mark.skipif(not (which("curl") and which("jq")), reason="needs curl and jq")
+def test_the_manuals_rest_calls(api, root, first_night):
+    (script,) = blocks("docs/operations.md", "sh")
+    state, _, result = shell(script, root, api.env).partition("\n")
+    assert state == "COMPLETED"
+    assert relight.load_model(json.loads(result)["path"]).centers.shape == (8, 2)
 
 
 def test_the_schedule_fires_and_the_first_model_is_promoted(api, root, first_night):
