@@ -9,7 +9,7 @@ from scipy import sparse
 
 from relight.kernels import arrays, kmeans_loops
 from relight.kernels.arrays import Array
-from relight.kernels.kmeans_plain import Centers, Sums
+from relight.kernels.kmeans_plain import Sums
 from relight.kernels.points import slack
 from relight.kernels.threads import parallel_map
 
@@ -34,8 +34,7 @@ class _DenseStep:
     def __init__(self, centers: NDArray[np.float64], dtype: Any, n: int) -> None:
         k, d = centers.shape
         self.rows = max(_FEWEST_ROWS, _CHUNK_VALUES // max(k, d, 16))
-        self._centers, self._exact = centers, Centers(centers)
-        self._rounded = centers.astype(dtype)
+        self._centers, self._rounded = centers, centers.astype(dtype)
         # The gaps between centres are worth measuring if there are far more rows than centres.
         affordable = 16 * k <= n and k <= 2048
         self._reach = (_reach(centers, dtype) if affordable else np.zeros(k)).astype(dtype)
@@ -52,9 +51,9 @@ class _DenseStep:
             x, labels, self._rounded, self._reach, self._origin, chosen, centred, squares
         )
         products = self._centred @ centred[:count].T
-        if kmeans_loops.pick_winners(products, self._halves, squares, self._slack, chosen, labels):
-            doubts = np.flatnonzero(labels < 0)
-            labels[doubts] = self._exact.nearest(x[doubts])[0]
+        kmeans_loops.pick_winners(
+            products, self._halves, squares, self._slack, x, self._centers, chosen, labels
+        )
 
     def assign(self, x: Array, labels: Array, distances: Array) -> None:
         x = arrays.dense(x)

@@ -44,12 +44,22 @@ def gather_unsettled(
 
 
 @compiled(
-    lambda real: (reads(real, 2), reads(real), reads(real), float64, reads(int32), writes(int32))
+    lambda real: (
+        *(reads(real, 2), reads(real), reads(real), float64),
+        *(reads(real, 2), reads(float64, 2), reads(int32), writes(int32)),
+    )
 )
 def pick_winners(
-    products: Array, halves: Array, squares: Array, slack: float, chosen: Array, labels: Array
-) -> int:
-    """`products` has a row for each centre. Counts, and labels -1, the rows that stay in doubt."""
+    products: Array,
+    halves: Array,
+    squares: Array,
+    slack: float,
+    x: Array,
+    centers: Array,
+    chosen: Array,
+    labels: Array,
+) -> None:
+    """`products` has a row for each centre. Those that come close are measured in float64."""
     k, count = products.shape
     best, second = np.empty(count, products.dtype), np.empty(count, products.dtype)
     winners = np.empty(count, np.int32)
@@ -64,14 +74,21 @@ def pick_winners(
             best[i] = score if wins else leader
             winners[i] = number if wins else winner
             second[i] = runner_up if runner_up > loser else loser
-    doubts = 0
     for i in range(count):
         # Each score errs by under slack (|x| |c| + |c|^2 / 2) / 2, and |c| <= |x| + distance.
-        window = 3 * slack * (squares[i] + abs(squares[i] - 2.0 * best[i])) + 1e-35
-        clear = second[i] < best[i] - window
-        labels[chosen[i]] = winners[i] if clear else -1
-        doubts += not clear
-    return doubts
+        limit = best[i] - 3 * slack * (squares[i] + abs(squares[i] - 2.0 * best[i])) - 1e-35
+        labels[chosen[i]] = winners[i]
+        if second[i] < limit:
+            continue
+        point, least = x[chosen[i]], np.inf
+        for center in range(k):
+            if products[center, i] - halves[center] < limit:  # An overflow passes.
+                continue
+            square = 0.0
+            for j in range(len(point)):
+                square += (point[j] - centers[center, j]) ** 2
+            if square < least:
+                least, labels[chosen[i]] = square, center
 
 
 @compiled(

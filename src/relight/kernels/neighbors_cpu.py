@@ -9,15 +9,15 @@ from numpy.typing import NDArray
 
 from relight.kernels import arrays
 from relight.kernels.arrays import Array
-from relight.kernels.neighbors_loops import collect
+from relight.kernels.neighbors_loops import admit, collect
 from relight.kernels.points import Frame, Metric, Neighbors, as_points, scattered_order, slack
-from relight.kernels.threads import Map, parallel_map
+from relight.kernels.threads import Map, parallel_map, thread_count
 
 Shard = tuple[Array, NDArray[np.int64]]
 """Rows and their positions."""
 
 _PIECE_BYTES = 2**25
-_QUERIES, _TILE = 512, 512
+_QUERIES, _FEWEST_QUERIES, _TILE = 1280, 128, 256
 _MAX_PAIRS = 2**18
 
 
@@ -61,7 +61,7 @@ class _Piece:
     def _prepare(self, ranks: slice) -> tuple[int, Array]:
         with np.errstate(over="ignore"):
             tile = self.frame.rows(self.x[self.order[ranks]], self.dtype).T
-        return ranks.start, tile.tocsr() if arrays.is_sparse(tile) else tile
+        return ranks.start, tile.tocsr() if arrays.is_sparse(tile) else np.ascontiguousarray(tile)
 
 
 def _step(x: Array, frame: Frame, most: int) -> int:
@@ -88,13 +88,7 @@ def _settle(queries: Array, piece: _Piece, query: Array, rank: Array, best: Neig
     found = np.empty(len(query))
     for pairs in arrays.scratch_spans(len(query), 128 * queries.shape[1], "cpu"):
         found[pairs] = _measure(queries[query[pairs]], piece.x[row[pairs]], piece.frame.metric)
-    near = np.flatnonzero(found <= distances[query, -1])
-    count, k = indices.shape
-    query = np.concatenate([np.repeat(np.arange(count), k), query[near]])
-    index, found = np.append(indices, index[near]), np.append(distances, found[near])
-    order = np.lexsort((index, found, query))
-    kept = order[np.searchsorted(query[order], np.arange(count))[:, None] + np.arange(k)]
-    indices[:], distances[:] = index[kept], found[kept]
+    admit(query, index, found, indices, distances)
 
 
 def _limit_rules(halves: Array, piece: _Piece, distances: Array) -> Array:
@@ -133,7 +127,7 @@ def _scan(queries: Array, piece: _Piece, best: Neighbors) -> bool:
 
 
 def _search_piece(
-    queries: Array, shard: Shard, order: Array, frame: Frame, best: Neighbors, parallel: Map
+    queries: Array, shard: Shard, order: Array, frame: Frame, best: Neighbors
 ) -> None:
     def scan(piece: _Piece, rows: slice) -> bool:
         improved = best[0][rows].copy(), best[1][rows].copy()
@@ -142,12 +136,20 @@ def _search_piece(
             best[0][rows], best[1][rows] = improved
         return finished
 
-    pending = list(arrays.spans(queries.shape[0], _step(queries, frame, _QUERIES)))
-    for dtype in [np.float64] if isinstance(frame, _SparseFrame) else [np.float32, np.float64]:
-        done = parallel(partial(scan, _Piece(shard, order, frame, dtype, parallel)), pending)
-        pending = [rows for rows, finished in zip(pending, done, strict=True) if not finished]
-        if not pending:
-            return
+    pending = _equal_groups(queries.shape[0], _step(queries, frame, _QUERIES))
+    with parallel_map() as parallel:
+        for dtype in [np.float64] if isinstance(frame, _SparseFrame) else [np.float32, np.float64]:
+            done = parallel(partial(scan, _Piece(shard, order, frame, dtype, parallel)), pending)
+            pending = [rows for rows, finished in zip(pending, done, strict=True) if not finished]
+            if not pending:
+                return
+
+
+def _equal_groups(count: int, most: int) -> list[slice]:
+    """As many for each thread, so that none is left waiting."""
+    threads = thread_count()
+    groups = threads * max(1, -(-count // (most * threads)))
+    return list(arrays.spans(count, max(-(-count // groups), min(most, _FEWEST_QUERIES))))
 
 
 def search(queries: Array, shards: Iterable[Shard], k: int, metric: Metric) -> Neighbors:
@@ -161,8 +163,7 @@ def search(queries: Array, shards: Iterable[Shard], k: int, metric: Metric) -> N
             row_bytes = 12 * (x.nnz // x.shape[0] + 1)
         else:
             frame, row_bytes = Frame(x[order[:64]], metric), 4 * (d + 1)
-        with parallel_map() as parallel:
-            for ranks in arrays.spans(len(order), max(1, _PIECE_BYTES // row_bytes)):
-                _search_piece(queries, shard, order[ranks], frame, best, parallel)
+        for ranks in arrays.spans(len(order), max(1, _PIECE_BYTES // row_bytes)):
+            _search_piece(queries, shard, order[ranks], frame, best)
         del shard, x  # before the next one is read
     return best

@@ -53,3 +53,17 @@ def collect(
                 limits[query] = max(factor * best[0] + offset, floor)
                 limit = limits[query]
     return held
+
+
+@compiled(lambda real: (reads(int64), reads(int64), reads(real), writes(int64, 2), writes(real, 2)))
+def admit(queries: Array, rows: Array, found: Array, indices: Array, distances: Array) -> None:
+    """Puts each measured pair in its query's list, which is ordered by distance, then position."""
+    k = indices.shape[1]
+    for pair in range(len(queries)):
+        names, lengths, place = indices[queries[pair]], distances[queries[pair]], k
+        while place and (found[pair], rows[pair]) < (lengths[place - 1], names[place - 1]):
+            place -= 1
+            if place + 1 < k:
+                names[place + 1], lengths[place + 1] = names[place], lengths[place]
+        if place < k:
+            names[place], lengths[place] = rows[pair], found[pair]

@@ -23,10 +23,18 @@ def _blas() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
+def _allowed() -> int:
+    return int(min((library["num_threads"] for library in _blas().info()), default=1))
+
+
+def thread_count() -> int:
+    return min(_allowed(), _MAX_THREADS)
+
+
 @contextmanager
 def parallel_map() -> Iterator[Map]:
     """A `map` whose calls share out BLAS's threads. Results keep their order."""
-    allowed = min((library["num_threads"] for library in _blas().info()), default=1)
+    allowed = _allowed()
     if allowed == 1 or not _changing_limits.acquire(blocking=False):
         yield map
         return
