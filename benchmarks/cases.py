@@ -1,6 +1,6 @@
 """What is timed: the data, Relight's way to the answer, and the float64 answer to check it by."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -32,6 +32,10 @@ class Case:
     n: int
     d: int
     k: int
+    clustered: bool = field(default=True, kw_only=True)
+
+    def rows(self, n, clusters, device):
+        return blobs(n, self.d, clusters if self.clustered else 1, device)
 
     def time(self, runs, timer):
         return timer(runs)
@@ -44,27 +48,30 @@ def _iterate(lloyd, centers, iterations):
     return centers, iterations
 
 
+@dataclass(frozen=True)
 class KMeans(Case):
-    """One iteration: what a fit of six takes beyond a fit of one, so that set-up is left out."""
+    """One iteration: what a longer fit takes beyond a fit of one, so that set-up is left out."""
 
+    iterations: int = 6
     model, error_name = "kmeans", "inertia error"
 
     def inputs(self, device):
-        x = blobs(self.n, self.d, self.k, device)
+        x = self.rows(self.n, self.k, device)
         return x, to_host(x[: self.k]).astype(np.float64)
 
     def relight(self, device, x, start):
         return lambda iterations: _iterate(KMeansRows(x, device).lloyd, start, iterations)
 
     def time(self, runs, timer):
-        fits = {(name, n): partial(run, n) for name, run in runs.items() for n in (1, 6)}
+        most = self.iterations
+        fits = {(name, n): partial(run, n) for name, run in runs.items() for n in (1, most)}
         seconds, answers = timer(fits)
-        each = {n: (seconds[n, 6] - seconds[n, 1]) / (answers[n, 6][1] - 1) for n in runs}
-        return each, {name: answers[name, 6][0] for name in runs}
+        each = {n: (seconds[n, most] - seconds[n, 1]) / (answers[n, most][1] - 1) for n in runs}
+        return each, {name: answers[name, most][0] for name in runs}
 
     def errors(self, answers, x, start):
         lloyd = partial(kmeans_plain.lloyd, x)
-        truth = lloyd(_iterate(lloyd, start, 6)[0])[2]
+        truth = lloyd(_iterate(lloyd, start, self.iterations)[0])[2]
         inertias = {name: lloyd(to_host(c).astype(np.float64))[2] for name, c in answers.items()}
         return {name: abs(inertia / truth - 1) for name, inertia in inertias.items()}
 
@@ -80,7 +87,7 @@ class Neighbors(Case):
     model, error_name = "neighbors", "1 - recall"
 
     def inputs(self, device):
-        x = blobs(self.queries + self.n, self.d, 100, device)
+        x = self.rows(self.queries + self.n, 100, device)
         return x[: self.queries], x[self.queries :], self.k
 
     def relight(self, device, queries, x, k):
@@ -111,7 +118,7 @@ class PCA(Case):
     model, error_name = "pca", "variance error"
 
     def inputs(self, device):
-        x = blobs(self.n, self.d, 20, device)
+        x = self.rows(self.n, 20, device)
         x -= moments(x, device).mean.astype(np.float32)  # FlashLib needs centred data
         return x, self.k
 
@@ -131,7 +138,8 @@ class PCA(Case):
 
 CASES = {
     "cpu": [
-        KMeans("kmeans-2Mx64-k64", 2_000_000, 64, 64),
+        # scikit-learn's set-up varies by a second, which would swamp a short fit.
+        KMeans("kmeans-2Mx64-k64", 2_000_000, 64, 64, iterations=16),
         Neighbors("knn-5k-in-200kx128", 200_000, 128, 15, 5000),
         PCA("pca-200kx1000", 200_000, 1000, 50),
     ],

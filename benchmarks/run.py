@@ -1,6 +1,6 @@
 """Times Relight's kernels beside their peers, on the same data, and checks the answers.
 
-    python benchmarks/run.py cpu|gpu [--json] [--only NAME]... [--one-core]
+    python benchmarks/run.py cpu|gpu [--json] [--only NAME]... [--one-core] [--unclustered]
 
 Details go to stderr. The exit code is 1 if one of Relight's answers is not accurate enough.
 """
@@ -11,6 +11,7 @@ import os
 import sys
 import time
 import warnings
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 
@@ -71,8 +72,9 @@ def main():
     parser.add_argument(
         "--one-core", action="store_true", help="use one thread and CPU time, for a busy machine"
     )
+    parser.add_argument("--unclustered", action="store_true", help="draw rows from one Gaussian")
     options = parser.parse_args()
-    cases = CASES[options.device]
+    cases = [replace(case, clustered=not options.unclustered) for case in CASES[options.device]]
     chosen = [case for case in cases if case.name.startswith(tuple(options.only or [""]))]
     if not chosen:
         parser.error(f"no such case; choose from {', '.join(case.name for case in cases)}")

@@ -5,7 +5,9 @@ import pytest
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
+from relight.kernels import neighbors_cpu, short_products
 from relight.kernels.neighbors import Reference, merge_neighbors, search
+from relight.kernels.short_products import ShortRows
 
 METRICS = ["euclidean", "cosine"]
 
@@ -86,6 +88,28 @@ def test_sparse_is_the_same_as_dense(make_rows, device, metric, density):
     x[[3, 600]] = 0
     found = check(x[:40], x, 6, metric, device, cuts=[100], form=sparse.csr_matrix)
     np.testing.assert_equal(found, find(x[:40], x, 6, metric, device))
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_processors_without_short_products_give_the_same_bits(make_rows, kind, metric, monkeypatch):
+    x = make_rows(kind, 3000, 41)
+    monkeypatch.setattr(neighbors_cpu, "_PIECE_BYTES", 2**17)
+    monkeypatch.setattr(short_products, "AVAILABLE", True)
+    expected = check(x[::29], x, 5, metric, "cpu")
+    monkeypatch.setattr(short_products, "AVAILABLE", False)
+    np.testing.assert_equal(find(x[::29], x, 5, metric, "cpu"), expected)
+
+
+@pytest.mark.parametrize(("left", "right", "d"), [(1, 1, 1), (7, 35, 33), (64, 64, 4096)])
+def test_short_products_stay_within_their_bound(left, right, d):
+    rng = np.random.default_rng(d)
+    a, b = (rng.normal(size=(n, d)) * 10.0 ** rng.integers(-9, 9, (n, 1)) for n in (left, right))
+    a[0], b[0] = 1, -1  # The greatest product, and every value rounded the same way.
+    a[-1, 1:] = b[-1, 1:] = 0  # The greatest value.
+    rows = ShortRows.left(a), ShortRows.right(b)
+    error = short_products.scores(*rows, np.zeros(right, np.float32)) - a @ b.T
+    lengths = np.outer(np.linalg.norm(a, axis=1), np.linalg.norm(b, axis=1))
+    assert (abs(error) <= short_products.rounding(d) * lengths).all()
 
 
 def test_pads_when_rows_run_out(device):

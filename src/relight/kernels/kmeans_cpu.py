@@ -14,7 +14,7 @@ from relight.kernels.points import slack
 from relight.kernels.threads import parallel_map
 
 _CHUNK_VALUES, _FEWEST_ROWS = 2**17, 256
-_CHUNKS_PER_TASK = 32
+_CHUNKS_PER_TASK = 8
 
 
 def _reach(centers: NDArray[np.float64], dtype: Any) -> Array:
@@ -120,24 +120,24 @@ class ChunkedRows:
     @np.errstate(all="ignore")
     def assign(self, centers: NDArray[np.float64]) -> tuple[Array, Array]:
         step, labels = self._step(centers), self._guesses(len(centers))
-        distances = np.empty(len(labels))
+        distances, tasks = np.empty(len(labels)), self._tasks(step)
 
         @np.errstate(all="ignore")
         def fill(chunks: list[slice]) -> None:
             for rows in chunks:
                 step.assign(self._x[rows], labels[rows], distances[rows])
 
-        with parallel_map() as parallel:
-            list(parallel(fill, self._tasks(step)))
+        with parallel_map(len(tasks)) as parallel:
+            list(parallel(fill, tasks))
         return labels, distances
 
     @np.errstate(all="ignore")
     def lloyd(self, centers: NDArray[np.float64]) -> Sums:
         step, labels = self._step(centers), self._guesses(len(centers))
         add_up = partial(self._add_up, step, centers, labels)
-        totals = add_up([])
-        with parallel_map() as parallel:
-            for sums, counts, squares in parallel(add_up, self._tasks(step)):
+        totals, tasks = add_up([]), self._tasks(step)
+        with parallel_map(len(tasks)) as parallel:
+            for sums, counts, squares in parallel(add_up, tasks):
                 totals = totals[0] + sums, totals[1] + counts, totals[2] + squares
         self._last = len(centers), labels
         return step.finish(*totals)

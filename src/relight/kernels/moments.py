@@ -100,18 +100,22 @@ def _in_float64(x: Array) -> Moments:
 def _in_float32(x: Array) -> Moments:
     n, d = x.shape
     origin = arrays.central_point(x).astype(np.float32)
+    # Centring costs a pass, and gains little if every column's mean is within its deviation of 0.
+    sample = arrays.dense(x[:: -(-n // 256)])
+    far = (np.abs(sample.mean(axis=0)) > sample.std(axis=0)).any()
+    origin *= far
 
     @np.errstate(all="ignore")
     def multiply(rows: slice) -> tuple[Array, Array]:
-        centred = arrays.dense(x[rows]) - origin
+        centred = arrays.dense(x[rows]) - origin if far else arrays.dense(x[rows])
         # Short sums are accurate enough in float32, and much faster.
         whole = len(centred) - len(centred) % 32
         sums = np.vstack([centred[:whole].reshape(-1, 32, d).sum(axis=1), centred[whole:]])
         return sums.sum(axis=0, dtype=np.float64), centred.T @ centred
 
-    total, products = np.zeros(d), np.zeros((d, d))
-    with parallel_map() as parallel:
-        for chunk_total, chunk_products in parallel(multiply, _chunks(x)):
+    total, products, chunks = np.zeros(d), np.zeros((d, d)), _chunks(x)
+    with parallel_map(len(chunks)) as parallel:
+        for chunk_total, chunk_products in parallel(multiply, chunks):
             total += chunk_total
             products += chunk_products
     return _recentred(n, origin, total, products)

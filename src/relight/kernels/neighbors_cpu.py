@@ -1,8 +1,7 @@
-"""Neighbour search on CPUs: BLAS scores every pair, and only likely ones are measured exactly."""
+"""Neighbour search on CPUs: every pair is scored, and only likely ones are measured exactly."""
 
 from collections.abc import Iterable
-from functools import cached_property, partial
-from typing import Any
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,62 +9,28 @@ from numpy.typing import NDArray
 from relight.kernels import arrays
 from relight.kernels.arrays import Array
 from relight.kernels.neighbors_loops import admit, collect
-from relight.kernels.points import Frame, Metric, Neighbors, as_points, scattered_order, slack
+from relight.kernels.neighbors_scoring import FloatScorer, SparseScorer, scorers_for
+from relight.kernels.points import Metric, Neighbors, as_points, scattered_order
 from relight.kernels.threads import Map, parallel_map, thread_count
 
 Shard = tuple[Array, NDArray[np.int64]]
 """Rows and their positions."""
 
 _PIECE_BYTES = 2**25
-_QUERIES, _FEWEST_QUERIES, _TILE = 1280, 128, 256
+_QUERIES, _FEWEST_QUERIES, _TILE = 1280, 128, 512
 _MAX_PAIRS = 2**18
 
 
-class _SparseFrame(Frame):
-    """Keeps sparse rows sparse, and so uncentred."""
-
-    def __init__(self, metric: Metric) -> None:
-        self.metric, self.scale = metric, 1.0
-
-    def queries(self, x: Array, dtype: Any) -> tuple[Array, Array]:
-        from scipy import sparse
-
-        points = sparse.csr_array(x, dtype=np.float64)
-        squares = points.multiply(points).sum(axis=1)
-        if self.metric == "cosine":
-            points = sparse.diags_array((squares + (squares == 0)) ** -0.5) @ points
-            squares = np.ones(len(squares))
-        factor = sparse.hstack([points, sparse.csr_array(np.ones((len(squares), 1)))], "csr")
-        return factor, squares * ((1 - slack(x.shape[1], dtype)) / 2) - 1e-300
-
-    def rows(self, x: Array, dtype: Any) -> Array:
-        factor, halves = self.queries(x, dtype)
-        factor.sort_indices()
-        factor.data[factor.indptr[1:] - 1] = -halves
-        return factor
-
-
 class _Piece:
-    """Some rows of a shard, cut into tiles that are ready to be scored in one precision."""
+    """Some rows of a shard, cut into tiles that are ready for one scorer."""
 
-    def __init__(self, shard: Shard, order: Array, frame: Frame, dtype: Any, parallel: Map) -> None:
-        (self.x, self.positions), self.order = shard, order
-        self.frame, self.dtype = frame, dtype
-        tiles = arrays.spans(len(order), _step(self.x, frame, _TILE))
-        self.tiles = list(parallel(self._prepare, tiles))
-
-    @cached_property
-    def greatest_half(self) -> float:
-        return max(-float(tile[[-1]].min()) for _, tile in self.tiles)
-
-    def _prepare(self, ranks: slice) -> tuple[int, Array]:
-        with np.errstate(over="ignore"):
-            tile = self.frame.rows(self.x[self.order[ranks]], self.dtype).T
-        return ranks.start, tile.tocsr() if arrays.is_sparse(tile) else np.ascontiguousarray(tile)
-
-
-def _step(x: Array, frame: Frame, most: int) -> int:
-    return most if isinstance(frame, _SparseFrame) else int(np.clip(2**20 // x.shape[1], 1, most))
+    def __init__(self, shard: Shard, order: Array, scorer: FloatScorer, parallel: Map) -> None:
+        (self.x, self.positions), self.order, self.scorer = shard, order, scorer
+        spans = list(arrays.spans(len(order), min(_TILE, scorer.most_rows)))
+        prepared = np.errstate(over="ignore")(lambda ranks: scorer.tile(self.x[order[ranks]]))
+        tiles, halves = zip(*parallel(prepared, spans), strict=True)
+        self.tiles = [(ranks.start, tile) for ranks, tile in zip(spans, tiles, strict=True)]
+        self.greatest_half = max(halves)
 
 
 def _measure(queries: Array, rows: Array, metric: Metric) -> Array:
@@ -80,23 +45,23 @@ def _measure(queries: Array, rows: Array, metric: Metric) -> Array:
 
 def _settle(queries: Array, piece: _Piece, query: Array, rank: Array, best: Neighbors) -> None:
     """Measures the given pairs, and merges them into `best`."""
-    indices, distances = best
+    (indices, distances), metric = best, piece.scorer.frame.metric
     row = piece.order[rank]
     index = piece.positions[row]
     beaten = (distances[query, -1] == 0) & (index > indices[query, -1])
     query, row, index = query[~beaten], row[~beaten], index[~beaten]
     found = np.empty(len(query))
     for pairs in arrays.scratch_spans(len(query), 128 * queries.shape[1], "cpu"):
-        found[pairs] = _measure(queries[query[pairs]], piece.x[row[pairs]], piece.frame.metric)
+        found[pairs] = _measure(queries[query[pairs]], piece.x[row[pairs]], metric)
     admit(query, index, found, indices, distances)
 
 
-def _limit_rules(halves: Array, piece: _Piece, distances: Array) -> Array:
+def _limit_rules(halves: Array, scorer: FloatScorer, distances: Array) -> Array:
     """How each query's k-th best score gives the least that a row needs to be among its nearest."""
-    frame, worst = piece.frame, distances[:, -1]
+    frame, worst = scorer.frame, distances[:, -1]
     known = (worst if frame.metric == "cosine" else worst**2 / 2) * frame.scale**2
     # As |r|^2 <= 2 |q|^2 + 2 |q - r|^2, a row's slack is bounded without knowing the row.
-    margin = 8 * slack(piece.x.shape[1], piece.dtype)
+    margin = 8 * scorer.slack
     offset = -margin * halves - (margin * np.abs(halves) + 1e-29) * (1 + margin)
     floor = halves - known * (1 + margin)
     return np.column_stack([np.full(len(halves), 1 + margin), offset, floor])
@@ -104,22 +69,22 @@ def _limit_rules(halves: Array, piece: _Piece, distances: Array) -> Array:
 
 @np.errstate(over="ignore")
 def _scan(queries: Array, piece: _Piece, best: Neighbors) -> bool:
-    """Improves `best` with a piece's rows. False if float32 cannot tell enough of them apart."""
-    count, k = best[0].shape
-    factor, halves = piece.frame.queries(queries, piece.dtype)
-    rough = piece.dtype == np.float32
+    """Improves `best` with a piece's rows. False if its scorer cannot tell enough of them apart."""
+    (count, k), scorer = best[0].shape, piece.scorer
+    factor, halves = scorer.queries(queries)
+    rough = scorer.dtype == np.float32
     if rough and max(halves.max(), piece.greatest_half) > 1e36:
         return False
-    rules = _limit_rules(halves, piece, best[1])
-    leaders, limits = np.full((count, k), -np.inf, piece.dtype), rules[:, 2].astype(piece.dtype)
+    rules = _limit_rules(halves, scorer, best[1])
+    leaders, limits = np.full((count, k), -np.inf, scorer.dtype), rules[:, 2].astype(scorer.dtype)
     room, held = _MAX_PAIRS + count * _TILE, 0
-    pairs, values = np.empty(room, np.int64), np.empty(room, piece.dtype)
+    pairs, values = np.empty(room, np.int64), np.empty(room, scorer.dtype)
     for turn, (first, tile) in enumerate(piece.tiles):
-        scores = np.ascontiguousarray(arrays.dense(factor @ tile))
+        scores = scorer.scores(factor, tile)
         held = collect(scores, rules, leaders, limits, first, pairs, values, held)
         if held > _MAX_PAIRS or turn == len(piece.tiles) - 1:
             kept = pairs[:held][values[:held] >= limits[pairs[:held] % count]]
-            if rough and len(kept) > count * (32 * k + first // 64):
+            if rough and len(kept) > count * scorer.affordable(k, first):
                 return False
             _settle(queries, piece, kept % count, kept // count, best)
             held = 0
@@ -127,8 +92,10 @@ def _scan(queries: Array, piece: _Piece, best: Neighbors) -> bool:
 
 
 def _search_piece(
-    queries: Array, shard: Shard, order: Array, frame: Frame, best: Neighbors
-) -> None:
+    queries: Array, shard: Shard, order: Array, scorers: list[FloatScorer], best: Neighbors
+) -> list[FloatScorer]:
+    """Returns the scorers that are worth trying on the next piece."""
+
     def scan(piece: _Piece, rows: slice) -> bool:
         improved = best[0][rows].copy(), best[1][rows].copy()
         finished = _scan(queries[rows], piece, improved)
@@ -136,13 +103,16 @@ def _search_piece(
             best[0][rows], best[1][rows] = improved
         return finished
 
-    pending = _equal_groups(queries.shape[0], _step(queries, frame, _QUERIES))
-    with parallel_map() as parallel:
-        for dtype in [np.float64] if isinstance(frame, _SparseFrame) else [np.float32, np.float64]:
-            done = parallel(partial(scan, _Piece(shard, order, frame, dtype, parallel)), pending)
+    pending = groups = _equal_groups(queries.shape[0], min(_QUERIES, scorers[0].most_rows))
+    useless = 0
+    with parallel_map(len(groups)) as parallel:
+        for scorer in scorers:
+            done = parallel(partial(scan, _Piece(shard, order, scorer, parallel)), pending)
             pending = [rows for rows, finished in zip(pending, done, strict=True) if not finished]
             if not pending:
-                return
+                break
+            useless += len(pending) == len(groups)
+    return scorers[useless:]
 
 
 def _equal_groups(count: int, most: int) -> list[slice]:
@@ -158,12 +128,10 @@ def search(queries: Array, shards: Iterable[Shard], k: int, metric: Metric) -> N
     for shard in shards:
         x = shard[0]
         order = scattered_order(x.shape[0], np)
-        if arrays.is_thin(x) and arrays.is_thin(queries):
-            frame: Frame = _SparseFrame(metric)
-            row_bytes = 12 * (x.nnz // x.shape[0] + 1)
-        else:
-            frame, row_bytes = Frame(x[order[:64]], metric), 4 * (d + 1)
+        scorers = scorers_for(queries, x, x[order[:64]], metric)
+        sparse = isinstance(scorers[0], SparseScorer)
+        row_bytes = 12 * (x.nnz // x.shape[0] + 1) if sparse else 4 * (d + 1)
         for ranks in arrays.spans(len(order), max(1, _PIECE_BYTES // row_bytes)):
-            _search_piece(queries, shard, order[ranks], frame, best)
+            scorers = _search_piece(queries, shard, order[ranks], scorers, best)
         del shard, x  # before the next one is read
     return best

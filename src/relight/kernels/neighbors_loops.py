@@ -6,6 +6,9 @@ from numba.types import float64, int64
 from relight.kernels.arrays import Array
 from relight.kernels.compiled import compiled, reads, writes
 
+_RUN = 128
+"""So many scores are compared at once, and looked at one by one only if any counts."""
+
 
 @compiled(
     lambda real: (
@@ -31,27 +34,29 @@ def collect(
     count, width = scores.shape
     k = leaders.shape[1]
     for query in range(count):
-        row, best, limit = scores[query], leaders[query], limits[query]
-        reached = np.int32(0)
-        for i in range(width):
-            reached |= np.int32(row[i] >= limit)
-        if not reached:
-            continue
-        for i in range(width):
-            score = row[i]
-            if score < limit:
-                continue
-            pairs[held], values[held] = (first + i) * count + query, score
-            held += 1
-            if score > best[0]:
-                place = 0
-                while place + 1 < k and best[place + 1] < score:
-                    best[place] = best[place + 1]
-                    place += 1
-                best[place] = score
-                factor, offset, floor = rules[query]
-                limits[query] = max(factor * best[0] + offset, floor)
-                limit = limits[query]
+        limit = limits[query]
+        for start in range(0, width, _RUN):
+            if start + _RUN <= width:
+                reached = False
+                for i in range(_RUN):
+                    reached |= scores[query, np.uintp(start + i)] >= limit
+                if not reached:
+                    continue
+            for i in range(start, min(start + _RUN, width)):
+                score = scores[query, i]
+                if score < limit:
+                    continue
+                pairs[held], values[held] = (first + i) * count + query, score
+                held += 1
+                if score > leaders[query, 0]:
+                    place = 0
+                    while place + 1 < k and leaders[query, place + 1] < score:
+                        leaders[query, place] = leaders[query, place + 1]
+                        place += 1
+                    leaders[query, place] = score
+                    factor, offset, floor = rules[query]
+                    limits[query] = max(factor * leaders[query, 0] + offset, floor)
+                    limit = limits[query]
     return held
 
 

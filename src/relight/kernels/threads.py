@@ -32,13 +32,13 @@ def thread_count() -> int:
 
 
 @contextmanager
-def parallel_map() -> Iterator[Map]:
-    """A `map` whose calls share out BLAS's threads. Results keep their order."""
+def parallel_map(calls: int) -> Iterator[Map]:
+    """A `map` for so many calls, which share out BLAS's threads. Results keep their order."""
     allowed = _allowed()
-    if allowed == 1 or not _changing_limits.acquire(blocking=False):
+    threads = min(allowed, _MAX_THREADS, calls)
+    if threads <= 1 or not _changing_limits.acquire(blocking=False):
         yield map
         return
-    threads = min(allowed, _MAX_THREADS)
     try:
         with _blas().limit(limits=allowed // threads), ThreadPoolExecutor(threads) as pool:
             yield pool.map
