@@ -48,11 +48,9 @@ def _iterate(lloyd, centers, iterations):
     return centers, iterations
 
 
-@dataclass(frozen=True)
 class KMeans(Case):
-    """One iteration: what a longer fit takes beyond a fit of one, so that set-up is left out."""
+    """One iteration: what a fit of six takes beyond a fit of one, so that set-up is left out."""
 
-    iterations: int = 6
     model, error_name = "kmeans", "inertia error"
 
     def inputs(self, device):
@@ -63,15 +61,14 @@ class KMeans(Case):
         return lambda iterations: _iterate(KMeansRows(x, device).lloyd, start, iterations)
 
     def time(self, runs, timer):
-        most = self.iterations
-        fits = {(name, n): partial(run, n) for name, run in runs.items() for n in (1, most)}
+        fits = {(name, n): partial(run, n) for name, run in runs.items() for n in (1, 6)}
         seconds, answers = timer(fits)
-        each = {n: (seconds[n, most] - seconds[n, 1]) / (answers[n, most][1] - 1) for n in runs}
-        return each, {name: answers[name, most][0] for name in runs}
+        each = {n: (seconds[n, 6] - seconds[n, 1]) / (answers[n, 6][1] - 1) for n in runs}
+        return each, {name: answers[name, 6][0] for name in runs}
 
     def errors(self, answers, x, start):
         lloyd = partial(kmeans_plain.lloyd, x)
-        truth = lloyd(_iterate(lloyd, start, self.iterations)[0])[2]
+        truth = lloyd(_iterate(lloyd, start, 6)[0])[2]
         inertias = {name: lloyd(to_host(c).astype(np.float64))[2] for name, c in answers.items()}
         return {name: abs(inertia / truth - 1) for name, inertia in inertias.items()}
 
@@ -138,8 +135,7 @@ class PCA(Case):
 
 CASES = {
     "cpu": [
-        # scikit-learn's set-up varies by a second, which would swamp a short fit.
-        KMeans("kmeans-2Mx64-k64", 2_000_000, 64, 64, iterations=16),
+        KMeans("kmeans-2Mx64-k64", 2_000_000, 64, 64),
         Neighbors("knn-5k-in-200kx128", 200_000, 128, 15, 5000),
         PCA("pca-200kx1000", 200_000, 1000, 50),
     ],

@@ -22,11 +22,14 @@ class Estimators:
     def kmeans(self, x, start):
         kmeans = self._estimator("cluster", "KMeans")
         start = array_module(x).asarray(start, np.float32)
+        options = {"tol": 1e-20}  # cuML wants a positive one.
+        if self.module == "sklearn":
+            # Its copies of the data take seconds or none, which would swamp the iterations.
+            x, options = x.copy(), {"tol": 0, "copy_x": False}
 
         def run(iterations):
-            # cuML wants a positive tolerance.
             fit = kmeans(
-                n_clusters=len(start), init=start, n_init=1, max_iter=iterations, tol=1e-20
+                n_clusters=len(start), init=start, n_init=1, max_iter=iterations, **options
             )
             fit.fit(x)
             return fit.cluster_centers_, min(int(fit.n_iter_), iterations)

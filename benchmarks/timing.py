@@ -25,7 +25,7 @@ def median_times(calls, device, clock):
     times = {name: [] for name in calls}
     for turn in range(9):
         for name, call in calls.items():
-            if turn < 3 or sum(times[name]) < (1 if device == "gpu" else 15):
+            if turn < 3 or sum(times[name]) < (1 if device == "gpu" else 8):
                 seconds, answers[name] = _timed(call, device, clock)
                 times[name].append(seconds)
     return {name: median(seconds) for name, seconds in times.items()}, answers

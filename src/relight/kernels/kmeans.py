@@ -40,7 +40,7 @@ class KMeansRows:
 
     @property
     def nbytes(self) -> int:
-        last_labels = 4 * self._x.shape[0] if self._on_cpu else 0
+        last_labels = 8 * self._x.shape[0] if self._on_cpu else 0
         return arrays.nbytes(self._x) + int(last_labels)
 
     def lloyd(self, centers: NDArray[np.float64]) -> LloydSums:

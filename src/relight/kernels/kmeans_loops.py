@@ -1,7 +1,7 @@
 """The compiled steps of KMeans on a chunk of dense rows."""
 
 import numpy as np
-from numba.types import float64, int32, int64
+from numba.types import float32, float64, int32, int64
 
 from relight.kernels.arrays import Array
 from relight.kernels.compiled import compiled, reads, writes
@@ -9,30 +9,39 @@ from relight.kernels.compiled import compiled, reads, writes
 
 @compiled(
     lambda real: (
-        *(reads(real, 2), reads(int32), reads(real, 2), reads(real), reads(real)),
-        *(writes(int32), writes(real, 2), writes(real)),
+        *(reads(real, 2), reads(int32), writes(float32), reads(real, 2), reads(float64, 2)),
+        *(float64, reads(real), writes(int32), writes(real, 2), writes(real)),
     )
 )
 def gather_unsettled(
     x: Array,
     labels: Array,
+    clearances: Array,
     centers: Array,
-    reach: Array,
+    margins: Array,
+    slack: float,
     origin: Array,
     chosen: Array,
     centred: Array,
     squares: Array,
 ) -> int:
-    """Copies out, less `origin`, the rows that are beyond the `reach` of their last centre."""
+    """Copies out, less `origin`, the rows that may have left their last centre (Hamerly, 2010).
+
+    No other centre is within a row's clearance. A centre's `margins` are how far the others have
+    moved, half the gap to the nearest of them, and its own rounding.
+    """
     count, zero = 0, x.dtype.type(0)
     for i in range(len(x)):
         row, label = x[i], labels[i]
-        if label >= 0 and reach[label] > 0:
-            center, distance = centers[label], zero
-            for j in range(len(row)):
-                distance += (row[j] - center[j]) ** 2
-            if distance < reach[label]:
-                continue
+        if label >= 0:
+            clearances[i] = (clearances[i] - margins[label, 0]) * (1 - 2e-7)
+            radius = max(clearances[i], margins[label, 1]) - margins[label, 2]
+            if radius > 0:
+                center, distance = centers[label], zero
+                for j in range(len(row)):
+                    distance += (row[j] - center[j]) ** 2
+                if distance < radius * radius * (1 - 2 * slack) - 1e-30:
+                    continue
         copy, square = centred[count], zero
         for j in range(len(row)):
             value = row[j] - origin[j]
@@ -46,7 +55,7 @@ def gather_unsettled(
 @compiled(
     lambda real: (
         *(reads(real, 2), reads(real), reads(real), float64),
-        *(reads(real, 2), reads(float64, 2), reads(int32), writes(int32)),
+        *(reads(real, 2), reads(float64, 2), reads(int32), writes(int32), writes(float32)),
     )
 )
 def pick_winners(
@@ -58,6 +67,7 @@ def pick_winners(
     centers: Array,
     chosen: Array,
     labels: Array,
+    clearances: Array,
 ) -> None:
     """`products` has a row for each centre. Those that come close are measured in float64."""
     k, count = products.shape
@@ -77,8 +87,12 @@ def pick_winners(
     for i in range(count):
         # Each score errs by under slack (|x| |c| + |c|^2 / 2) / 2, and |c| <= |x| + distance.
         limit = best[i] - 3 * slack * (squares[i] + abs(squares[i] - 2.0 * best[i])) - 1e-35
-        labels[chosen[i]] = winners[i]
+        labels[chosen[i]], clearances[chosen[i]] = winners[i], 0
         if second[i] < limit:
+            beyond = squares[i] - 2.0 * second[i]
+            beyond -= 6 * slack * (squares[i] + abs(beyond)) + 1e-30
+            if 0 < beyond < 1e70:
+                clearances[chosen[i]] = np.sqrt(beyond) * (1 - 2e-7)
             continue
         point, least = x[chosen[i]], np.inf
         for center in range(k):
