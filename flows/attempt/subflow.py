@@ -53,12 +53,13 @@ def carry_out(order: Order, scratch: Path, link: Sender) -> None:
     logging.getLogger("distributed.nanny").setLevel(logging.INFO)  # It logs how workers died.
     site = Site(order.work.job, order.plan, order.folder, scratch, link, order.drill)
     _assignment.set((order.work, site))
+    title = order.title  # Every task is pickled with the flow, which must not hold the whole order.
     # With the version check, a task could not start on a worker while the server is away.
     with (
         hydrated_context(order.prefect_context),
         temporary_settings({"client.server_version_check_enabled": False}),
     ):
-        attempt.with_options(flow_run_name=lambda: order.title)(order.number, order.plan.label)
+        attempt.with_options(flow_run_name=lambda: title)(order.number, order.plan.label)
     flush_records(10)
 
 
