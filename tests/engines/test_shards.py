@@ -26,7 +26,8 @@ def test_runs_are_contiguous_and_balanced():
         assert max(sum(sizes[i] for i in run) for run in runs) <= sum(sizes) / count + max(sizes)
 
 
-def test_a_long_pass_is_split_into_tasks_and_keeps_its_order(on_cpu):
+@pytest.mark.parametrize("big", [False, True])
+def test_a_long_pass_is_split_into_tasks_and_keeps_its_order(on_cpu, big):
     compute = on_cpu()
 
     def allow(seconds):
@@ -43,10 +44,10 @@ def test_a_long_pass_is_split_into_tasks_and_keeps_its_order(on_cpu):
 
     runs = [[partial(np.array, value) for value in run] for run in ([0, 1, 2], [3, 4])]
     placed = Shards(compute, runs, 0)
-    assert placed.fold(lambda part: [part.item()], operator.add) == [0, 1, 2, 3, 4]
+    assert placed.fold(lambda part: [part.item()], operator.add, big=big) == [0, 1, 2, 3, 4]
     compute.client.run(allow, 0, workers=compute.workers)
     try:
-        assert placed.scan(count_tasks, add) == ([0, 1, 2, 3, 4], 5)
+        assert placed.scan(count_tasks, add, big=big) == ([0, 1, 2, 3, 4], 5)
     finally:
         compute.client.run(allow, shards.TASK_SECONDS, workers=compute.workers)
 

@@ -26,7 +26,8 @@ def starting_centers(
     size = max(4 * k, min(8192, 2**21 // width, 2**29 // (k * width)))
 
     def sample(centers: Floats | None, floor: float) -> Sample:
-        return shards.fold(draw, Sample.merge, size, centers, floor, int(rng.integers(2**63)))
+        key = int(rng.integers(2**63))
+        return shards.fold(draw, Sample.merge, size, centers, floor, key, big=True)
 
     uniform = sample(None, 1.0)
     yield alive

@@ -60,7 +60,7 @@ def fit_by_subspace(
                 break
         fresh = _orthonormal(fresh, basis)
         sent = send(compute, compute.workers[0], fresh / scale)
-        product = shards.fold(scatter_times, operator.add, stats.mean, sent) / scale
+        product = shards.fold(scatter_times, operator.add, stats.mean, sent, big=True) / scale
         basis, images = np.concatenate([basis, fresh]), np.concatenate([images, product])
         step, checkpoint = step + 1, None
         if clock.due(step):

@@ -69,24 +69,34 @@ class Shards(Generic[P]):
             if run
         }
 
-    def fold(self, function: Callable[..., T], merge: Callable[[T, T], T], *args: Any) -> T:
+    def fold(
+        self, function: Callable[..., T], merge: Callable[[T, T], T], *args: Any, big: bool = False
+    ) -> T:
         """Merge `function(part, *args)` over each worker's parts, then over workers, in order."""
-        return self.scan(partial(fold_parts, function, merge), merge, *args)
+        return self.scan(partial(fold_parts, function, merge), merge, *args, big=big)
 
-    def scan(self, visit: Callable[..., T], merge: Callable[[T, T], T], *args: Any) -> T:
-        """One pass. `visit(parts, total, *args)` adds some parts to a total that starts as None."""
-        starts, totals = dict.fromkeys(self.futures, 0), dict[str, T]()
+    def scan(
+        self, visit: Callable[..., T], merge: Callable[[T, T], T], *args: Any, big: bool = False
+    ) -> T:
+        """One pass. `visit(parts, total, *args)` adds some parts to a total that starts as None.
+
+        `big` totals are fetched one at a time, so that the driver's memory does not grow with the
+        workers. That takes more round trips.
+        """
+        big = big and len(self.futures) > 1
+        starts, passes, heard = dict.fromkeys(self.futures, 0), dict[str, Future[Any]](), {}
         while starts:
-            tasks = {}
+            asked = {}
             for worker, start in starts.items():
-                task = partial(_scan_for_a_while, visit, start, totals.get(worker))
-                tasks[worker] = submit(
-                    self.compute, worker, "pass", task, self.futures[worker], *args
-                )
-            results = self.compute.client.gather(tasks)
-            totals |= {worker: total for worker, (_, total) in results.items()}
-            starts = {worker: rest for worker, (rest, _) in results.items() if rest is not None}
-        return reduce(merge, (totals[worker] for worker in self.futures))
+                task = partial(_scan_for_a_while, visit, start)
+                inputs = passes.get(worker), self.futures[worker], *args
+                passes[worker] = asked[worker] = submit(self.compute, worker, "pass", task, *inputs)
+                if big:
+                    asked[worker] = submit(self.compute, worker, "rest", _rest, passes[worker])
+            heard.update(self.compute.client.gather(asked))
+            starts = {worker: rest for worker, (rest, _) in heard.items() if rest is not None}
+        results = (passes[worker].result() if big else heard[worker] for worker in self.futures)
+        return reduce(merge, (total for _, total in results))
 
 
 def submit(
@@ -134,10 +144,18 @@ def fold_parts(
     return total
 
 
+def _rest(result: tuple[int | None, object]) -> tuple[int | None, None]:
+    return result[0], None
+
+
 def _scan_for_a_while(
-    visit: Callable[..., T], start: int, total: T | None, shard: Shard[Any], *args: Any
+    visit: Callable[..., T],
+    start: int,
+    earlier: tuple[int, T] | None,
+    shard: Shard[Any],
+    *args: Any,
 ) -> tuple[int | None, T]:
-    """The total so far, and the first part not in it. Where a task stops changes no result."""
+    """The first part that is left, and the total before it. Where a task stops changes no result."""
     deadline = time.monotonic() + TASK_SECONDS
     index = start
 
@@ -147,5 +165,5 @@ def _scan_for_a_while(
             index += 1
             yield shard[index - 1]
 
-    total = visit(parts(), total, *args)
+    total = visit(parts(), earlier[1] if earlier else None, *args)
     return (index if index < len(shard) else None), total
