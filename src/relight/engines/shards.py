@@ -96,7 +96,8 @@ class Shards(Generic[P]):
             heard.update(self.compute.client.gather(asked))
             starts = {worker: rest for worker, (rest, _) in heard.items() if rest is not None}
         results = (passes[worker].result() if big else heard[worker] for worker in self.futures)
-        return reduce(merge, (total for _, total in results))
+        merged: T = reduce(merge, (total for _, total in results))
+        return merged
 
 
 def submit(
@@ -155,7 +156,7 @@ def _scan_for_a_while(
     shard: Shard[Any],
     *args: Any,
 ) -> tuple[int | None, T]:
-    """The first part that is left, and the total before it. Where a task stops changes no result."""
+    """The first part left, and the total before it. Where a task stops changes no result."""
     deadline = time.monotonic() + TASK_SECONDS
     index = start
 
