@@ -9,10 +9,9 @@ import pickle
 import sys
 from pathlib import Path
 
-from relight.core.startup import import_quickly
+from relight.core.startup import WORKER_MODULES, import_quickly
 
 ORDER = "order"
-WORKER_MODULES = "RELIGHT_WORKER_MODULES"
 
 
 def main(scratch: Path, pipe: int, preload: list[str]) -> None:

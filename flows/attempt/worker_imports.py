@@ -2,7 +2,6 @@
 
 import os
 
-from relight.core.startup import import_quickly
-from relight.flows.attempt.process import WORKER_MODULES
+from relight.core.startup import WORKER_MODULES, import_quickly
 
 import_quickly(os.environ.get(WORKER_MODULES, "").split())

@@ -31,6 +31,7 @@ def test_penguins_train_and_a_stored_model_predicts_new_files(tmp_path):
     assert trained.result["metrics"]["accuracy"] >= 0.97
     assert len(trained.stdout.splitlines()) <= 6
     assert "WARNING" not in trained.stderr and "INFO" not in trained.stderr
+    assert "RuntimeWarning" not in (trained.out / "attempts/1/attempt.log").read_text()
     tasks = {run["name"].rsplit("-", 1)[0] for run in trained.task_runs()}
     stages = {"provision", "check", "load", "fit_segment", "evaluate", "predict_chunks", "teardown"}
     assert stages <= tasks

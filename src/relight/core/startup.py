@@ -10,6 +10,9 @@ import runpy
 import sys
 from collections.abc import Iterable
 
+WORKER_MODULES = "RELIGHT_WORKER_MODULES"
+"""The variable that names what to import before workers are forked."""
+
 
 def import_quickly(modules: Iterable[str]) -> None:
     """For a process that will hold data: afterwards it collects garbage as usual."""
