@@ -1,5 +1,7 @@
 import os
 import time
+from concurrent.futures import ThreadPoolExecutor
+from itertools import permutations
 
 import psutil
 import pytest
@@ -10,7 +12,7 @@ from relight.core.model_spec import XGBoostSpec
 from relight.engines.base import CheckpointPace, FitRequest
 from relight.engines.xgboost_engine import XGBoostEngine
 from relight.store.folder import Folder
-from support.boosting import BreakingBlock, boost, mixed_table
+from support.boosting import BreakingBlock, boost, hold_the_next_handshake, mixed_table
 from support.clusters import compute_on, cpu_cluster
 
 
@@ -72,6 +74,27 @@ def test_a_frozen_peer_does_not_hold_up_the_next_fit(tmp_path):
             assert any(key.startswith("boost") for key in busy[healthy])
         finally:
             peer.kill()
+
+
+def test_a_worker_that_is_paused_while_the_group_forms_costs_nothing(tmp_path):
+    data = mixed_table()
+    with cpu_cluster(n_workers=2) as client, ThreadPoolExecutor(1) as pool:
+        clean, pids = boost(client, data, tmp_path), client.run(os.getpid)
+        for paused, late in permutations(pids):
+            broken, process = tmp_path / f"{pids[paused]}.txt", psutil.Process(pids[paused])
+            for worker in pids:
+                client.run(hold_the_next_handshake, broken, late=worker == late, workers=[worker])
+            fitting = pool.submit(boost, client, data, tmp_path)
+            while not (broken.exists() or fitting.done()):
+                process.suspend()
+                time.sleep(0.05)
+                process.resume()
+                time.sleep(0.5)
+            assert fitting.result().model.state == clean.model.state
+            assert "Interrupted system call" in broken.read_text()
+        assert client.run(os.getpid) == pids
+        while any(psutil.Process(pid).children() for pid in pids.values()):
+            time.sleep(0.05)  # Every tracker ends.
 
 
 @pytest.mark.parametrize("good_reads", [0, 1, 2])

@@ -1,5 +1,7 @@
 """Tables for XGBoost to learn, with a categorical column and missing values."""
 
+import time
+
 import numpy as np
 
 from relight.core.errors import InputError
@@ -35,6 +37,26 @@ class BreakingBlock(ArrayBlock):
         if self.good_reads < 0:
             raise InputError("The file was cut short.")
         return super().read(device, split=split)
+
+
+def hold_the_next_handshake(broken, *, late):
+    """The late worker joins only once the other's handshake has failed."""
+    from xgboost import collective
+
+    join = collective.init
+
+    def join_once(**arguments):
+        collective.init = join
+        while late and not broken.exists():
+            time.sleep(0.05)
+        try:
+            join(**arguments)
+        except Exception as error:
+            if not late:
+                broken.write_text(str(error))
+            raise
+
+    collective.init = join_once
 
 
 def boost(client, dataset, folder, *, on=None, resume=None, every=None, held_out=0.2, **spec):

@@ -15,6 +15,7 @@ from relight.engines.base import CheckpointPace, Fit
 from relight.engines.xgboost_link import UNREAD_REPORTS, as_step
 from relight.engines.xgboost_params import Params
 from relight.engines.xgboost_rows import Part
+from relight.engines.xgboost_tracker import start_tracker
 from relight.store.bundle import Bundle
 
 POLL_SECONDS = 0.2
@@ -43,10 +44,20 @@ class Training:
 
 def train(client: Client, training: Training, shares: dict[str, list[Any]]) -> Fit:
     """Boost on each worker's parts. Closing the generator ends the workers' loop."""
+    deadline = time.monotonic() + training.timeout
+    while True:
+        try:
+            return (yield from _train_once(client, training, shares))
+        except Exception as error:
+            if not _is_interrupted_handshake(error) or time.monotonic() > deadline:
+                raise
+
+
+def _train_once(client: Client, training: Training, shares: dict[str, list[Any]]) -> Fit:
     workers = list(shares)
     tracker = None
     if len(workers) > 1:
-        tracker = pinned(client, workers[0], _start_tracker, len(workers), training.timeout)
+        tracker = pinned(client, workers[0], start_tracker, len(workers), training.timeout)
     reports = Queue(client=client, maxsize=UNREAD_REPORTS)
     futures = [
         pinned(client, worker, boost, training, shares[worker], rank, tracker, reports.name)
@@ -70,7 +81,7 @@ def train(client: Client, training: Training, shares: dict[str, list[Any]]) -> F
                 changed.wait(POLL_SECONDS)
     finally:
         # Neither call waits for an answer, so a lost scheduler cannot hold them up.
-        for future in futures:
+        for future in [*futures, tracker] if tracker else futures:
             future.release()
         with suppress(Exception):
             reports.close()
@@ -108,12 +119,6 @@ def boost(
     return boost_in_group(training, parts, rank, tracker, queue)
 
 
-def _start_tracker(n_workers: int, timeout: int) -> dict[str, Any]:
-    from relight.engines.xgboost_worker import start_tracker
-
-    return start_tracker(n_workers, timeout)
-
-
 def _raise_root_cause(futures: Sequence[Future[Any]]) -> None:
     """One worker's error fails the others in the collective, and theirs may arrive first."""
     deadline = time.monotonic() + ROOT_CAUSE_SECONDS
@@ -128,4 +133,10 @@ def _raise_root_cause(futures: Sequence[Future[Any]]) -> None:
 
 
 def _is_knock_on(future: Future[Any]) -> bool:
-    return future.status == "error" and "collective/result.cc" in str(future.exception())
+    error = future.exception() if future.status == "error" else None
+    return "collective/result.cc" in str(error) and not _is_interrupted_handshake(error)
+
+
+def _is_interrupted_handshake(error: object) -> bool:
+    """XGBoost gives up if a worker is stopped and continued while the group forms."""
+    return "Failed to bootstrap" in str(error) and "Interrupted system call" in str(error)

@@ -6,17 +6,15 @@ cannot use external memory, takes a lock that outlives a killed driver, and cann
 
 import re
 import tempfile
-import threading
-from contextlib import AbstractContextManager, closing, nullcontext, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xgboost
 from distributed import get_worker, secede
-from distributed.comm.addressing import get_address_host
 from xgboost import collective
-from xgboost.tracker import RabitTracker
 
 from relight.core.errors import InputError
 from relight.engines.xgboost_history import History
@@ -27,21 +25,6 @@ from relight.engines.xgboost_params import Params, plain_message
 from relight.engines.xgboost_rows import Part
 from relight.engines.xgboost_training import Training
 from relight.store.bundle import Bundle
-
-
-def start_tracker(n_workers: int, timeout: int) -> dict[str, Any]:
-    """The tracker listens where this worker does, which every other worker must reach anyway."""
-    host = get_address_host(get_worker().address).strip("[]")
-    tracker = RabitTracker(n_workers, host_ip=host, sortby="task", timeout=timeout)
-    tracker.start()
-    arguments = {**tracker.worker_args(), "dmlc_timeout": timeout}
-
-    def serve() -> None:
-        with suppress(xgboost.core.XGBoostError):  # The workers raise the same failure.
-            tracker.wait_for()
-
-    threading.Thread(target=serve, name="xgboost-tracker", daemon=True).start()
-    return arguments
 
 
 def boost_in_group(
@@ -65,9 +48,11 @@ def boost_in_group(
             raise
 
 
-def _communicator(tracker: dict[str, Any] | None, rank: int) -> AbstractContextManager[Any]:
+@contextmanager
+def _communicator(tracker: dict[str, Any] | None, rank: int) -> Iterator[None]:
     if tracker is None:
-        return nullcontext()  # A lone worker needs neither sockets nor NCCL.
+        yield  # A lone worker needs neither sockets nor NCCL.
+        return
     from xgboost.dask import CommunicatorContext
 
     # A frozen peer holds this thread until the time-out. The next attempt must not queue behind it.
@@ -75,7 +60,13 @@ def _communicator(tracker: dict[str, Any] | None, rank: int) -> AbstractContextM
     context = CommunicatorContext(**tracker)
     # Ranks follow the plan, not the workers' names, so sums are taken in the same order.
     context.args["DMLC_TASK_ID"] = f"{rank:06d}"
-    return context
+    context.__enter__()
+    try:
+        yield
+    finally:
+        # A failed goodbye to the tracker must cost neither the model nor the fit's own error.
+        with suppress(xgboost.core.XGBoostError):
+            context.__exit__()
 
 
 def _boost(training: Training, parts: list[Part], link: DriverLink, cache: Path) -> Bundle | None:
