@@ -118,12 +118,13 @@ def test_a_resumed_fit_writes_only_what_is_missing(on_cpu, tmp_path):
     assert resumed.predictions() == expected
 
 
-@pytest.mark.parametrize("damage", ["missing", "flipped", "swapped"])
+@pytest.mark.parametrize("damage", ["missing", "flipped", "header", "swapped"])
 def test_a_damaged_file_is_named(on_cpu, damage, tmp_path):
     fitted = fit(on_cpu(), KNNSpec(), ArrayDataset(X), tmp_path)
     path, other = sorted((tmp_path / "model/reference").iterdir())
     content = bytearray(other.read_bytes() if damage == "swapped" else path.read_bytes())
     content[4000] ^= damage == "flipped"
+    content[content.index(b"'shape': (") + 9] ^= damage == "header"
     path.unlink() if damage == "missing" else path.write_bytes(content)
     with pytest.raises(InputError, match=f"{path.name} is damaged"):
         fitted.predictions()

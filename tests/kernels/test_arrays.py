@@ -1,3 +1,5 @@
+import io
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -23,3 +25,16 @@ def test_sparse_round_trip(make_rows, device, form, rows):
     assert arrays.is_sparse(moved)
     assert arrays.device_of(moved) == device
     np.testing.assert_array_equal(arrays.to_host(moved).toarray(), x)
+
+
+@pytest.mark.parametrize("count", [0, 5, 5_000_001])
+def test_an_array_goes_out_and_comes_back_in_pieces(device, count):
+    x = np.arange(count, dtype=np.float32)
+    content = io.BytesIO()
+    content.writelines(arrays.host_pieces(arrays.to_device(x, device)))
+    assert content.getvalue() == x.tobytes()
+    content.seek(0)
+    copy = arrays.module_for(device).empty(count, np.float32)
+    for piece in arrays.pieces_to_fill(copy):
+        content.readinto(piece)
+    assert np.array_equal(arrays.to_host(copy), x)

@@ -1,13 +1,14 @@
 """The rows that a neighbour model searches, as .npz files in its folder."""
 
 import io
+import math
 import struct
 import zipfile
 import zlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +26,8 @@ FILE_BYTES = 32 * 2**20
 _CSR_PARTS = ("data", "indices", "indptr")
 # What precedes a zip member ends with the lengths of its name and its extra field.
 _MEMBER_HEADER = struct.Struct("<26xHH")
+# Of a .npy file of one or two dimensions.
+_MAGIC_BYTES, _HEADER_BYTES = 8, 128
 
 
 class ReferenceFile(NamedTuple):
@@ -65,8 +68,8 @@ def write_files(folder: Folder, threads: int, rows: Rows) -> list[ReferenceFile]
         file = ReferenceFile(start, stop, span.stop - span.start, 0, [])
         with folder.create(file.name) as stream:
             with zipfile.ZipFile(stream, "w") as archive:
-                for name, array in _members(arrays.to_host(x[span]), positions[span]).items():
-                    _write_member(archive, name, np.ascontiguousarray(array))
+                for name, array in _members(x[span], positions[span]).items():
+                    _write_member(archive, name, arrays.to_device(array, arrays.device_of(array)))
             return file._replace(size=stream.tell(), checksums=_checksums(archive))
 
     with ThreadPoolExecutor(threads) as pool:
@@ -78,13 +81,13 @@ def read_files(
 ) -> IndexRows:
     """The files' rows as one matrix on `device`."""
     with ThreadPoolExecutor(threads) as pool:
-        pieces = list(pool.map(lambda file: _read(folder, file, width), files))
+        pieces = list(pool.map(lambda file: _read(folder, file, width, device), files))
     positions = np.concatenate([piece.positions for piece in pieces])
     return IndexRows(stack([piece.features for piece in pieces], device), positions)
 
 
 def stack(pieces: Sequence[Array], device: Device) -> Array:
-    """Matrices on the host, one below the other on `device`."""
+    """Matrices, one below the other on `device`."""
     if len(pieces) == 1:
         return arrays.to_device(pieces[0], device)
     if arrays.is_sparse(pieces[0]):
@@ -108,7 +111,7 @@ def damaged(folder: Folder, file: ReferenceFile, problem: object) -> DamagedBund
     )
 
 
-def _members(x: Array, positions: NDArray[np.int64]) -> dict[str, NDArray[Any]]:
+def _members(x: Array, positions: NDArray[np.int64]) -> dict[str, Array]:
     members = {name: getattr(x, name) for name in _CSR_PARTS} if arrays.is_sparse(x) else {"x": x}
     return members | {"positions": positions}
 
@@ -117,29 +120,37 @@ def _checksums(archive: zipfile.ZipFile) -> list[int]:
     return [member.CRC for member in archive.infolist()]
 
 
-def _write_member(archive: zipfile.ZipFile, name: str, array: NDArray[Any]) -> None:
+def _write_member(archive: zipfile.ZipFile, name: str, array: Array) -> None:
     """What `np.savez` writes, without its copy of the array."""
     with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-        header = np.lib.format.header_data_from_array_1_0(array)
+        header = {"descr": array.dtype.str, "fortran_order": False, "shape": array.shape}
         np.lib.format.write_array_header_1_0(member, header)
-        member.write(array.reshape(-1).view(np.uint8).data)
+        for piece in arrays.host_pieces(array):
+            member.write(piece)
 
 
-def _read_member(stream: IO[bytes], member: zipfile.ZipInfo) -> NDArray[Any]:
+def _read_member(stream: IO[bytes], member: zipfile.ZipInfo, device: Device) -> Array:
     """Straight into the array: the small copies that `np.load` makes take several times as long."""
     stream.seek(member.header_offset)
     stream.seek(sum(_MEMBER_HEADER.unpack(stream.read(_MEMBER_HEADER.size))), io.SEEK_CUR)
-    content = np.empty(member.file_size, np.uint8)
-    count = stream.readinto(content.data)  # type: ignore[attr-defined]
-    if count != len(content) or zlib.crc32(content.data) != member.CRC:
+    header = stream.read(_HEADER_BYTES)
+    try:
+        shape, _, dtype = np.lib.format.read_array_header_1_0(io.BytesIO(header[_MAGIC_BYTES:]))
+    except Exception as error:  # It is parsed as Python, before its checksum is known.
+        raise ValueError(f"{member.filename} has no valid header") from error
+    size = len(header) + math.prod(shape) * dtype.itemsize
+    if dtype.kind not in "if" or size != member.file_size:
+        raise ValueError(f"{member.filename} does not match its header")
+    array, checksum = arrays.module_for(device).empty(shape, dtype), zlib.crc32(header)
+    for piece in arrays.pieces_to_fill(array):
+        count = stream.readinto(piece)  # type: ignore[attr-defined]
+        checksum = zlib.crc32(piece[:count], checksum)
+    if checksum != member.CRC:
         raise ValueError(f"{member.filename} does not match its checksum")
-    header = io.BytesIO(content[:4096].data)
-    np.lib.format.read_magic(header)
-    shape, _, dtype = np.lib.format.read_array_header_1_0(header)
-    return np.frombuffer(content.data, dtype, offset=header.tell()).reshape(shape)
+    return array
 
 
-def _read(folder: Folder, file: ReferenceFile, width: int) -> IndexRows:
+def _read(folder: Folder, file: ReferenceFile, width: int, device: Device) -> IndexRows:
     members = {}
     try:
         with folder.open(file.name) as stream, zipfile.ZipFile(stream) as archive:
@@ -148,7 +159,8 @@ def _read(folder: Folder, file: ReferenceFile, width: int) -> IndexRows:
             for member in archive.infolist():
                 if not 0 <= member.header_offset <= file.size - member.file_size:
                     raise ValueError(f"{member.filename} lies outside it")
-                members[member.filename.removesuffix(".npy")] = _read_member(stream, member)
+                name = member.filename.removesuffix(".npy")
+                members[name] = _read_member(stream, member, device if name == "x" else "cpu")
         if "x" in members:
             return IndexRows(members["x"], members["positions"])
         from scipy.sparse import csr_matrix

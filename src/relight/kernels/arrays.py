@@ -80,18 +80,48 @@ def _upload(x: Array) -> Array:
 
     def send(thread: int) -> None:
         with result.device:
-            pinned = cupy.cuda.alloc_pinned_memory(_PINNED_BYTES)
-            staging = np.frombuffer(pinned, np.uint8, _PINNED_BYTES)
-            stream = cupy.cuda.Stream(non_blocking=True)
+            staging, stream = _pinned_bytes(), cupy.cuda.Stream(non_blocking=True)
             for piece in pieces[thread::threads]:
                 size = piece.stop - piece.start
                 staging[:size] = source[piece]
-                (result.data + piece.start).copy_from_host_async(pinned.ptr, size, stream)
+                (result.data + piece.start).copy_from_host_async(staging.ctypes.data, size, stream)
                 stream.synchronize()
 
     with ThreadPoolExecutor(threads) as pool:
         list(pool.map(send, range(threads)))
     return result
+
+
+def host_pieces(x: Array) -> Iterator[memoryview]:
+    """The bytes of a C-ordered array, on the host. Each piece is overwritten by the next."""
+    content = x.reshape(-1).view(np.uint8)
+    if device_of(x) == "cpu":
+        yield content.data
+        return
+    staging = _pinned_bytes()
+    for piece in spans(len(content), len(staging)):
+        size = piece.stop - piece.start
+        (content.data + piece.start).copy_to_host(staging.ctypes.data, size)
+        yield staging[:size].data
+
+
+def pieces_to_fill(x: Array) -> Iterator[memoryview]:
+    """Host buffers for the caller to fill, which become the bytes of a C-ordered array."""
+    content = x.reshape(-1).view(np.uint8)
+    if device_of(x) == "cpu":
+        yield content.data
+        return
+    staging = _pinned_bytes()
+    for piece in spans(len(content), len(staging)):
+        size = piece.stop - piece.start
+        yield staging[:size].data
+        (content.data + piece.start).copy_from_host(staging.ctypes.data, size)
+
+
+def _pinned_bytes() -> Array:
+    import cupy
+
+    return np.frombuffer(cupy.cuda.alloc_pinned_memory(_PINNED_BYTES), np.uint8, _PINNED_BYTES)
 
 
 def as_floats(x: Array, device: Device) -> Array:
