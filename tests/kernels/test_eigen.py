@@ -58,6 +58,6 @@ def test_filtering_gives_up_rather_than_guess(device, spectrum):
 @pytest.mark.gpu
 @pytest.mark.parametrize("n", [60, 5000])
 def test_a_wide_matrix_of_any_rank(make_rows, n):
-    x = make_rows("blobs", n, 2600, np.float64)
+    x = make_rows("blobs", n, 3000, np.float64)
     matrix = x.T @ x
     check(top_eigenpairs(to_device(matrix, "gpu"), 50), matrix, 50)

@@ -19,7 +19,7 @@ _MOST_DEGREE, _MOST_FILTERS = 40, 14
 def top_eigenpairs(scatter: Array, k: int) -> tuple[Array, Array]:
     """The `k` largest eigenvalues, falling, and their vectors as rows, on the matrix's device."""
     d, on_gpu = len(scatter), arrays.device_of(scatter) == "gpu"
-    if on_gpu and d >= max(2500, 32 * k) and (found := by_filtering(scatter, k)):
+    if on_gpu and d >= max(3000, 32 * k) and (found := by_filtering(scatter, k)):
         return found
     if not on_gpu and d >= max(800, 8 * k):
         from scipy.linalg import eigh
@@ -63,15 +63,14 @@ def by_filtering(scatter: Array, k: int) -> tuple[Array, Array] | None:
 
 def _ritz_pairs(matrix: Array, basis: Array) -> tuple[Array, Array, Array] | None:
     """The best eigenvalues, vectors and residuals within the span of the rows of `basis`."""
+    from scipy.linalg.lapack import dpotrf, dtrtri
+
     xp = arrays.array_module(basis)
     for _ in range(2):
-        try:
-            factor = np.linalg.cholesky(arrays.to_host(basis @ basis.T))
-        except np.linalg.LinAlgError:
+        factor, singular = dpotrf(arrays.to_host(basis @ basis.T), lower=True)
+        if singular or not np.isfinite(factor).all():
             return None
-        if not np.isfinite(factor).all():
-            return None
-        basis = xp.asarray(np.linalg.inv(factor)) @ basis
+        basis = xp.asarray(dtrtri(factor, lower=True)[0]) @ basis
     image = basis @ matrix
     values, turn = xp.linalg.eigh(image @ basis.T)
     values, turn = values[::-1], xp.ascontiguousarray(turn.T[::-1])
