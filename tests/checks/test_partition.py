@@ -2,11 +2,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import relight
 from relight.cluster.checks import transfers
 from support.checks import checked, with_status
 from support.clusters import compute_on
 from support.namespaces import namespace_cluster
-from support.runs import Command, write_job
+from support.runs import Command, assert_same_but_for_rounding, write_job
 
 
 @pytest.fixture(scope="module")
@@ -19,6 +20,12 @@ def whole_cluster(tmp_path_factory):
 def cluster(whole_cluster):
     yield whole_cluster
     whole_cluster.heal()
+
+
+def run_on_healed(cluster, job):
+    cluster.heal()
+    forgetful = {"RELIGHT_HOME": str(job.parent / "other-home")}
+    return Command("run", job, out=job.parent / "clean", env=forgetful).finish()
 
 
 def test_the_check_names_the_pair_that_cannot_talk(cluster, monkeypatch):
@@ -53,6 +60,7 @@ def test_a_run_goes_on_without_a_worker_that_is_cut_off(cluster, prefect_url, tm
     assert second["plan"]["excluded"] == ["c"]
     assert run.result["metrics"]["adjusted_rand"] > 0.99
     run.assert_left_nothing()
+    assert_same_but_for_rounding(run, run_on_healed(cluster, job))
 
 
 def test_a_partition_in_the_middle_of_boosting(cluster, prefect_url, tmp_path):
@@ -66,6 +74,8 @@ def test_a_partition_in_the_middle_of_boosting(cluster, prefect_url, tmp_path):
         cluster={"address": cluster.address, "device": "cpu"},
         recovery={"checkpoint_every": 5},
     )
+    clean = run_on_healed(cluster, job)
+    assert clean.causes == [None]
     run = Command("run", job, out=tmp_path / "run")
     run.await_event("checkpoint")
     cluster.cut("a", "c")
@@ -75,5 +85,10 @@ def test_a_partition_in_the_middle_of_boosting(cluster, prefect_url, tmp_path):
     assert last["resumed_from"] >= 5
     assert last["plan"]["n_workers"] < 3
     assert run.result["metrics"]["r2"] > 0.99
-    assert len(run.predictions()) == len(table)
     run.assert_left_nothing()
+
+    # Fewer workers find other bin edges, so only the trees from before the cut are the same.
+    trees = [relight.load_model(each.out).booster.get_dump()[:5] for each in (run, clean)]
+    assert trees[0] == trees[1]
+    difference = run.predictions()["prediction"] - clean.predictions()["prediction"]
+    assert difference.abs().mean(skipna=False) < 0.02 * table["y"].std()

@@ -17,7 +17,7 @@ from relight.core.job_file import parse_job
 from relight.flows.server import reserved_port, start_server
 from relight.store.known_plans import Detour, KnownPlan
 from support.clusters import cpu_cluster
-from support.runs import Command, write_job
+from support.runs import Command, assert_same_but_for_rounding, write_job
 
 pytestmark = pytest.mark.usefixtures("prefect_url")
 
@@ -34,6 +34,12 @@ def start(folder, cluster, *flags, **options):
     return Command("run", job, *flags, out=folder / "out", **options)
 
 
+@pytest.fixture(scope="module")
+def clean(tmp_path_factory, _shared_server):
+    folder, env = tmp_path_factory.mktemp("clean"), {"PREFECT_API_URL": _shared_server}
+    return start(folder, {"device": "cpu", "n_workers": 2}, env=env).finish()
+
+
 def mid_fit(run):
     """The workers of a run that has begun to fit."""
     run.await_event("checkpoint", lambda event: event["step"] >= 2)
@@ -44,7 +50,7 @@ def pids(client):
     return set(client.run(os.getpid).values())
 
 
-def test_a_frozen_worker_of_an_attached_cluster_is_left_out_or_restarted(tmp_path):
+def test_a_frozen_worker_of_an_attached_cluster_is_left_out_or_restarted(tmp_path, clean):
     with cpu_cluster(n_workers=2) as client:
         attached = {"address": client.scheduler.address}
         before = pids(client)
@@ -68,9 +74,10 @@ def test_a_frozen_worker_of_an_attached_cluster_is_left_out_or_restarted(tmp_pat
         assert restarted.causes == ["worker-lost", None]
         assert len(pids(client) - before) == 2
 
-    # One worker sums in another order than two.
-    centers = [relight.load_model(run.out).centers for run in (around, restarted)]
-    np.testing.assert_allclose(*centers, atol=1e-6)
+    for run in (around, restarted):
+        assert_same_but_for_rounding(run, clean)
+        centers = [relight.load_model(each.out).centers for each in (run, clean)]
+        np.testing.assert_allclose(*centers, atol=1e-6)
 
 
 def test_a_scheduler_with_tls_that_dies_gets_a_verdict(tmp_path):
@@ -92,23 +99,24 @@ def test_a_scheduler_with_tls_that_dies_gets_a_verdict(tmp_path):
     run.assert_left_nothing()
 
 
-def test_a_cluster_class_is_started_again_after_a_fault(tmp_path):
+def test_a_cluster_class_is_started_again_after_a_fault(tmp_path, clean):
     options = {"n_workers": 0, "threads_per_worker": 1, "dashboard_address": "127.0.0.1:0"}
     cluster = {"cluster_class": "distributed.LocalCluster", "options": options, "n_workers": 1}
-    run = start(tmp_path, cluster, "--drill=kill-worker", "--set=model.max_iter=10").finish()
+    run = start(tmp_path, cluster, "--drill=kill-worker").finish()
     assert run.causes == ["worker-lost", None]
     assert len({event["scheduler"] for event in run.events("cluster-up")}) == 2
-    assert len(run.predictions()) == 60_000
+    assert_same_but_for_rounding(run, clean)
     run.assert_left_nothing()
 
 
-def test_missing_ucx_falls_back_to_tcp_which_is_remembered(tmp_path, without_ucx):
+def test_missing_ucx_falls_back_to_tcp_which_is_remembered(tmp_path, without_ucx, clean):
     env = without_ucx
     cluster = {"device": "cpu", "protocol": "ucx", "n_workers": 1}
-    first = start(tmp_path / "first", cluster, "--set=model.max_iter=2", env=env).finish()
+    first = start(tmp_path / "first", cluster, env=env).finish()
     assert first.causes == ["ucx", None]
     assert first.result["attempts"][1]["plan"]["protocol"] == "tcp"
     assert "distributed-ucxx" in first.result["fallback"]
+    assert_same_but_for_rounding(first, clean)
 
     second = start(tmp_path / "second", cluster, "--set=model.max_iter=2", env=env).finish()
     assert second.causes == [None]
@@ -135,7 +143,7 @@ def port():
         yield reserved
 
 
-def test_a_server_that_is_away_for_a_minute_does_not_lose_the_fit(tmp_path, port):
+def test_a_server_that_is_away_for_a_minute_does_not_lose_the_fit(tmp_path, port, clean):
     with start_server(port=port) as url:
         run = start(tmp_path, {"device": "cpu"}, env={"PREFECT_API_URL": url})
         mid_fit(run)
@@ -146,6 +154,6 @@ def test_a_server_that_is_away_for_a_minute_does_not_lose_the_fit(tmp_path, port
     with start_server(port=port):
         run.finish()
         assert run.causes == [None]
-        assert len(run.predictions()) == 60_000
+        assert_same_but_for_rounding(run, clean)
         assert run.flow_runs()[0]["state_type"] == "COMPLETED"
         run.assert_left_nothing()

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import relight
-from support.runs import Command, write_job
+from support.runs import Command, assert_same_but_for_rounding, write_job
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("prefect_url")]
 
@@ -22,6 +22,11 @@ def run(folder, *flags, env=None, cluster=None, **tables):
     command.assert_left_nothing()
     print(command.stdout, [(each["cause"], each["plan"]) for each in command.result["attempts"]])
     return command
+
+
+def clean_run(folder, **tables):
+    """With no memory of the fallback that another run found."""
+    return run(folder / "clean", env={"RELIGHT_HOME": str(folder / "other-home")}, **tables)
 
 
 def final_plan(command):
@@ -68,6 +73,8 @@ def test_cuml_falls_back_when_nccl_refuses_two_workers_on_one_card(tmp_path):
     assert final_plan(trained) == ("blockwise", "gpu", "tcp")
     assert trained.result["metrics"]["adjusted_rand"] >= 0.99
     assert "Fallback" in trained.stdout
+    clean = clean_run(tmp_path, data=BLOBS, model=model | {"engine": "blockwise"})
+    assert_same_but_for_rounding(trained, clean)
 
 
 def test_xgboost_falls_back_to_one_worker_on_one_card(tmp_path, digits):
@@ -76,19 +83,19 @@ def test_xgboost_falls_back_to_one_worker_on_one_card(tmp_path, digits):
     assert final_plan(trained) == ("xgboost", "gpu", "tcp")
     assert trained.result["attempts"][-1]["plan"]["n_workers"] == 1
     assert trained.result["metrics"]["accuracy"] >= 0.93
+    clean = clean_run(tmp_path, data=digits, model={"kind": "xgboost"})
+    pd.testing.assert_frame_equal(trained.predictions(), clean.predictions(), check_exact=True)
 
 
 def test_a_pool_too_small_for_the_data_shrinks_the_plan(tmp_path):
     """Relight plans for 6 GiB and is not told of the pool's limit, so allocation really fails."""
-    trained = run(
-        tmp_path,
-        data=BLOBS | {"n_samples": 8_000_000, "n_features": 64},
-        model={"kind": "kmeans", "n_clusters": 5},
-        cluster={"options": {"rmm_maximum_pool_size": "1500MiB"}},
-    )
+    data = BLOBS | {"n_samples": 8_000_000, "n_features": 64}
+    tables = {"data": data, "model": {"kind": "kmeans", "n_clusters": 5}}
+    trained = run(tmp_path, cluster={"options": {"rmm_maximum_pool_size": "1500MiB"}}, **tables)
     assert set(trained.causes[:-1]) == {"device-memory"}
     assert final_plan(trained) == ("blockwise", "gpu", "tcp")
     assert trained.result["metrics"]["adjusted_rand"] >= 0.99
+    assert_same_but_for_rounding(trained, clean_run(tmp_path, **tables))
 
 
 def test_the_gpu_memory_drill_is_survived(tmp_path):
@@ -96,6 +103,22 @@ def test_the_gpu_memory_drill_is_survived(tmp_path):
     trained = run(tmp_path, "--drill=exhaust-gpu-memory", data=BLOBS, model=model)
     assert trained.causes == ["device-memory", None]
     assert trained.result["metrics"]["adjusted_rand"] >= 0.99
+    assert_same_but_for_rounding(trained, clean_run(tmp_path, data=BLOBS, model=model))
+
+
+@pytest.mark.parametrize(
+    ("model", "metric"),
+    [({"kind": "kmeans", "n_clusters": 5}, "inertia"), ({"kind": "knn"}, "mean_distance")],
+)
+def test_data_of_four_times_the_gpus_share_is_streamed(tmp_path, model, metric):
+    data = BLOBS | {"n_samples": 4_000_000, "n_features": 256}
+    tables = {"data": data, "model": model, "output": {"predictions": False}}
+    streamed = run(tmp_path, cluster={"gpu_memory_limit": "1GiB"}, **tables)
+    resident = clean_run(tmp_path, cluster={"gpu_memory_limit": "16GiB"}, **tables)
+    assert streamed.causes == resident.causes == [None]
+    assert final_plan(streamed) == ("blockwise", "gpu", "tcp")
+    scores = [each.result["metrics"][metric] for each in (streamed, resident)]
+    assert scores[0] == pytest.approx(scores[1], rel=1e-5)
 
 
 def test_missing_ucx_restarts_on_tcp(tmp_path, without_ucx):
@@ -103,7 +126,7 @@ def test_missing_ucx_restarts_on_tcp(tmp_path, without_ucx):
     trained = run(tmp_path, data=BLOBS, model=model, cluster={"protocol": "ucx"}, env=without_ucx)
     assert trained.causes == ["ucx", None]
     assert final_plan(trained) == ("cuml", "gpu", "tcp")
-    clean = run(tmp_path / "clean", data=BLOBS, model=model | {"engine": "blockwise"})
+    clean = clean_run(tmp_path, data=BLOBS, model=model | {"engine": "blockwise"})
     np.testing.assert_allclose(
         trained.result["metrics"]["explained_variance"],
         clean.result["metrics"]["explained_variance"],
@@ -116,8 +139,7 @@ def test_cuml_neighbours_with_broken_ucx_finish_on_blockwise(tmp_path):
     broken = run(tmp_path, data=data, model=model, env={"UCX_NET_DEVICES": "nosuchdevice0"})
     assert set(broken.causes[:-1]) == {"ucx"}
     assert final_plan(broken) == ("blockwise", "gpu", "tcp")
-    forgetful = {"RELIGHT_HOME": str(tmp_path / "other-home")}
-    healthy = run(tmp_path / "healthy", data=data, model=model, env=forgetful)
+    healthy = clean_run(tmp_path, data=data, model=model)
     assert final_plan(healthy) == ("cuml", "gpu", "tcp")
     assert healthy.causes == [None], healthy.stderr
     ours, theirs = (np.stack(each.predictions()["neighbors"]) for each in (broken, healthy))
@@ -137,7 +159,7 @@ def test_a_graph_killed_midway_resumes(tmp_path):
         for number in (1, 2)
     )
     assert before and after and not before & after
-    clean = run(tmp_path / "clean", **tables)
+    clean = clean_run(tmp_path, **tables)
     assert (relight.load_graph(killed.out) != relight.load_graph(clean.out)).nnz == 0
     assert len(killed.predictions()) == 400_000
 

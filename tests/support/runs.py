@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import httpx
+import pandas as pd
 import psutil
 import pyarrow.parquet as pq
 
@@ -146,3 +147,9 @@ def read_predictions(folder):
     table = pq.read_table(Path(folder) / "predictions").to_pandas().sort_values("row")
     assert table["row"].tolist() == list(range(len(table)))
     return table.reset_index(drop=True)
+
+
+def assert_same_but_for_rounding(run, clean):
+    """Another plan takes its sums in another order."""
+    assert clean.causes == [None], clean.stderr
+    pd.testing.assert_frame_equal(run.predictions(), clean.predictions(), rtol=1e-5, atol=1e-4)
