@@ -7,9 +7,8 @@ import numpy as np
 
 from relight.kernels import kmeans_plain
 from relight.kernels.arrays import array_module, module_for, scratch_spans, spans, to_host
-from relight.kernels.eigen import top_eigenpairs
 from relight.kernels.kmeans import KMeansRows
-from relight.kernels.moments import moments
+from relight.kernels.moments import moments, top_eigenpairs
 from relight.kernels.neighbors import Reference, search
 
 

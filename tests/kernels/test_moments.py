@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from relight.kernels.moments import Moments, moments
+from relight.kernels.arrays import to_device, to_host
+from relight.kernels.moments import Moments, moments, top_eigenpairs
 
 
 def check(result, x):
@@ -48,6 +49,16 @@ def test_a_constant_column_has_no_variance(make_rows, device):
     x = make_rows("blobs", 2001, 130)
     x[:, 5] = 1234.567
     assert not moments(x, device).to_host().scatter[5].any()
+
+
+@pytest.mark.parametrize(("d", "k"), [(1, 1), (30, 30), (800, 5)])
+def test_top_eigenpairs(make_rows, device, d, k):
+    x = make_rows("blobs", 100, d, np.float64)
+    matrix = x.T @ x
+    values, vectors = map(to_host, top_eigenpairs(to_device(matrix, device), k))
+    np.testing.assert_allclose(values, np.linalg.eigvalsh(matrix)[::-1][:k], rtol=1e-9)
+    np.testing.assert_allclose(vectors @ matrix, values[:, None] * vectors, atol=1e-9 * values[0])
+    np.testing.assert_allclose(vectors @ vectors.T, np.eye(k), atol=1e-9)
 
 
 @pytest.mark.gpu

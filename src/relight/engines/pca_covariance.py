@@ -14,8 +14,7 @@ from relight.engines.scaling import ColumnStats
 from relight.engines.shards import finished, send, submit
 from relight.engines.sweep import Sweep
 from relight.kernels import arrays
-from relight.kernels.eigen import top_eigenpairs
-from relight.kernels.moments import Moments, moments
+from relight.kernels.moments import Moments, moments, top_eigenpairs
 from relight.store.bundle import Bundle
 
 METHOD = "covariance"

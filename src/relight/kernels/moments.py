@@ -1,4 +1,4 @@
-"""The mean and scatter matrix of a block."""
+"""The mean and scatter matrix of a block, and the eigenvectors that PCA wants from them."""
 
 from __future__ import annotations
 
@@ -133,3 +133,15 @@ def _is_well_conditioned(scatter: Array) -> bool:
     except np.linalg.LinAlgError:
         return False
     return True
+
+
+def top_eigenpairs(symmetric: Array, k: int) -> tuple[Array, Array]:
+    """The `k` largest eigenvalues, falling, and their vectors as rows, on the matrix's device."""
+    d = len(symmetric)
+    if arrays.device_of(symmetric) == "cpu" and d >= max(800, 8 * k):
+        from scipy.linalg import eigh
+
+        values, vectors = eigh(symmetric, subset_by_index=(d - k, d - 1))
+    else:
+        values, vectors = arrays.array_module(symmetric).linalg.eigh(symmetric)
+    return values[::-1][:k].copy(), vectors.T[::-1][:k].copy()
