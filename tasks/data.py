@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from relight.data.base import Block, Dataset, Source
 from relight.kernels.arrays import dense
+from relight.store.run_folder import SAMPLE
 from relight.tasks.stage import Site, stage
 
 SAMPLE_RUNS, SAMPLE_ROWS, SAMPLE_FEATURES = 8, 2000, 64
@@ -35,7 +36,7 @@ def keep_sample(site: Site, dataset: Dataset) -> None:
     ]
     buffer = io.BytesIO()
     np.save(buffer, np.concatenate(site.map(_leading_features, blocks)))
-    site.folder.write("sample.npy", buffer.getvalue())
+    site.folder.write(SAMPLE, buffer.getvalue())
 
 
 def _leading_features(block: Block) -> NDArray[Any]:

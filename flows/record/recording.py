@@ -21,7 +21,7 @@ from relight.flows.record.ui import PrefectUi
 from relight.flows.work import Work
 from relight.report.page import write_report
 from relight.store.home import default_run_folder
-from relight.store.run_folder import RunFolder, check_output
+from relight.store.run_folder import VERSIONS, RunFolder, check_output
 
 
 @contextmanager
@@ -63,7 +63,7 @@ def report(run: RunFolder, journal: Journal) -> UUID:
     result = journal.result
     # A full disk is then already the verdict, and must not be reported in its place.
     with suppress(*(() if result.status == "completed" else (StorageError,))):
-        run.folder.write("versions.json", json.dumps(versions(), indent=1))
+        run.folder.write(VERSIONS, json.dumps(versions(), indent=1))
         run.write_result(result)
     try:
         write_report(run.folder)

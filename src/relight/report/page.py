@@ -10,8 +10,7 @@ from relight.report.charts import charts
 from relight.report.run_files import RUN_ROWS, read_run
 from relight.report.timeline import lanes
 from relight.store.folder import Folder
-
-REPORT = "report.html"
+from relight.store.run_folder import REPORT
 
 
 def write_report(folder: Folder) -> None:

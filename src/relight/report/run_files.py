@@ -12,14 +12,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
-from pydantic import BaseModel, TypeAdapter
+from pydantic import TypeAdapter
 
 from relight.core.errors import InputError
 from relight.core.evidence import MemorySample
-from relight.core.result import Metrics, Result
+from relight.core.promotion import Promotion
+from relight.core.result import Result
 from relight.store.bundle import Bundle, load_bundle
 from relight.store.folder import Folder
-from relight.store.run_folder import EVENTS, RESULT
+from relight.store.run_folder import EVENTS, PROMOTION, RESULT, SAMPLE
 
 T = TypeVar("T")
 
@@ -28,22 +29,6 @@ SAMPLED_ROWS = 2000
 SAMPLED_COLUMNS = 8
 RUN_ROWS = 5
 MOST_BYTES_PER_FILE = 2**25
-
-
-class Drift(BaseModel):
-    feature: str
-    score: float | None = None
-    drifted: bool
-
-
-class Promotion(BaseModel):
-    promoted: bool
-    reason: str
-    version: int | str | None = None
-    champion_version: int | str | None = None
-    challenger: Metrics | None = None
-    champion: Metrics | None = None
-    drift: list[Drift] = []
 
 
 @dataclass(frozen=True)
@@ -75,8 +60,8 @@ def read_run(folder: Folder) -> RunFiles:
         ],
         model=_if_readable(lambda: load_bundle(folder / "model")),
         predictions=_if_readable(lambda: _sample_predictions(folder / "predictions")) or {},
-        inputs=parsed("sample.npy", lambda raw: np.load(io.BytesIO(raw), allow_pickle=False)),
-        promotion=parsed("promotion.json", Promotion.model_validate_json),
+        inputs=parsed(SAMPLE, lambda raw: np.load(io.BytesIO(raw), allow_pickle=False)),
+        promotion=parsed(PROMOTION, Promotion.model_validate_json),
     )
 
 

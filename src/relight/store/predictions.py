@@ -15,7 +15,7 @@ Rows = tuple[int, int]
 """Start and stop."""
 
 _CHUNK = re.compile(r"part-(\d{12})-(\d{12})\.parquet")
-_WRITER = ".writer"
+WRITER = ".writer"
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Predictions:
     def claim(cls, run: Folder) -> "Predictions":
         """Shut out workers of earlier attempts, which on a shared cluster may still wake up."""
         token = uuid.uuid4().hex
-        run.write(_WRITER, token)
+        run.write(WRITER, token)
         return cls(run, token)
 
     @property
@@ -39,7 +39,7 @@ class Predictions:
             raise RelightError(f"{table.num_rows} predictions for rows {rows[0]} to {rows[1]}")
         with self.folder.create(_name(rows)) as file:
             pq.write_table(table, file, use_dictionary=_repetitive_columns(table))
-            if self.run.read(_WRITER).decode() != self.token:
+            if self.run.read(WRITER).decode() != self.token:
                 raise RelightError("A later attempt has taken over these predictions.")
 
     def has(self, rows: Rows) -> bool:

@@ -11,8 +11,9 @@ from relight.core.errors import StorageError
 from relight.core.result import Result
 from relight.store.folder import Folder
 from relight.store.locks import LOCK, hold_folder
+from relight.store.predictions import WRITER
 from relight.store.registry import Registry
-from relight.store.run_folder import CONTENTS, RESULT, RUN
+from relight.store.run_folder import CONTENTS, PREVIOUS, RESULT, RUN
 
 DAY = 86_400
 
@@ -54,7 +55,7 @@ def _completed(folder: Path) -> bool:
 
 def _remove_run(folder: Path) -> None:
     """Whatever a person has put there stays."""
-    for name in (*CONTENTS, "previous", ".writer", RUN, LOCK):
+    for name in (*CONTENTS, PREVIOUS, WRITER, RUN, LOCK):
         Folder(folder).remove(name)
     with suppress(OSError):
         folder.rmdir()

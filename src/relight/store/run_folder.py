@@ -16,10 +16,11 @@ from relight.store.folder import Folder, open_folder
 from relight.store.locks import hold_folder
 
 RUN, RESULT, EVENTS = "run.json", "result.json", "events.jsonl"
-PROMOTION = "promotion.json"
+PROMOTION, REPORT, VERSIONS = "promotion.json", "report.html", "versions.json"
+SAMPLE, PREVIOUS = "sample.npy", "previous"
 ANSWERS = ("model", "predictions")
-REPORTS = (RESULT, PROMOTION, "report.html", "versions.json", "attempts")
-CONTENTS = (*ANSWERS, "checkpoints", "sample.npy", EVENTS, *REPORTS)
+REPORTS = (RESULT, PROMOTION, REPORT, VERSIONS, "attempts")
+CONTENTS = (*ANSWERS, "checkpoints", SAMPLE, EVENTS, *REPORTS)
 UPLOAD_SECONDS = 2.0
 
 
@@ -33,7 +34,7 @@ def check_output(url: str | None, inputs: Iterable[str]) -> None:
         return
     folder = open_folder(url, "output.path")
     resolve = os.path.realpath if folder.local else str
-    replaced = tuple(f"{resolve(folder.url)}/{name}/" for name in (*CONTENTS, "previous"))
+    replaced = tuple(f"{resolve(folder.url)}/{name}/" for name in (*CONTENTS, PREVIOUS))
     for path in inputs:
         if f"{resolve(path)}/".startswith(replaced):
             raise InputError(f"output.path: a run in {url} would replace its own input, {path}.")
@@ -81,7 +82,7 @@ class RunFolder:
 
     def _prepare(self, kind: str, answer: str) -> None:
         folder = self.folder
-        present = [name for name in folder.names() if name in (*CONTENTS, RUN, "previous")]
+        present = [name for name in folder.names() if name in (*CONTENTS, RUN, PREVIOUS)]
         earlier = self._identity()
         if present and not earlier:
             raise InputError(
@@ -110,11 +111,11 @@ class RunFolder:
         folder = self.folder
         notice = "The data or parameters changed since this folder's last run: starting afresh."
         if any(name in ANSWERS for name in names):
-            folder.remove("previous")
-            folder.fs.makedirs(folder.path("previous"), exist_ok=True)
+            folder.remove(PREVIOUS)
+            folder.fs.makedirs(folder.path(PREVIOUS), exist_ok=True)
             for name in names:
-                folder.fs.mv(folder.path(name), folder.path(f"previous/{name}"), recursive=True)
-            notice += f" The earlier results are now in {folder}/previous."
+                folder.fs.mv(folder.path(name), folder.path(f"{PREVIOUS}/{name}"), recursive=True)
+            notice += f" The earlier results are now in {folder}/{PREVIOUS}."
         for name in names:
             folder.remove(name)
         self.notices.append(notice)

@@ -19,7 +19,7 @@ AMOUNT = re.compile(r"(?i)price|preis|prix|amount|betrag|cost|salary|revenue|sal
 
 
 def holds_text(profile: Profile, declared: bool) -> bool:
-    codes = not {"fraction"} & profile.traits and any(map(CODE.fullmatch, profile.labels or ()))
+    codes = "fraction" not in profile.traits and any(map(CODE.fullmatch, profile.labels or ()))
     return (
         kind_of(profile) in ("text", "date")
         or (declared and profile.numbers < profile.present)
