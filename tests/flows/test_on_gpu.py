@@ -66,6 +66,17 @@ def test_xgboost_learns_digits(tmp_path, digits):
     assert on_cpu["prediction"].tolist() == trained.predictions()["prediction"].tolist()
 
 
+def test_a_better_challenger_replaces_the_champion(tmp_path, digits):
+    for rounds in (2, 30):
+        model, out = {"kind": "xgboost", "rounds": rounds}, tmp_path / f"{rounds}-rounds"
+        job = write_job(tmp_path / "job.toml", cluster=SMALL_SHARE, data=digits, model=model)
+        night = Command("retrain", job, out=out).finish()
+        assert final_plan(night) == ("xgboost", "gpu", "tcp")
+        night.assert_left_nothing()
+    gate = json.loads((out / "promotion.json").read_text())
+    assert (gate["promoted"], gate["version"], gate["champion_version"]) == (True, 2, 1)
+
+
 def test_cuml_falls_back_when_nccl_refuses_two_workers_on_one_card(tmp_path):
     model = {"kind": "kmeans", "n_clusters": 5, "engine": "cuml"}
     trained = run(tmp_path, data=BLOBS, model=model, cluster={"n_workers": 2})
