@@ -10,9 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
-from uuid import UUID
 
-import httpx
 import psutil
 
 from relight.cluster.process_group import ProcessGroup
@@ -151,6 +149,7 @@ def _runner(ids: list[str], url: str) -> Iterator["subprocess.Popen[bytes]"]:
     from prefect.settings import temporary_settings
 
     from relight.deployments.automations import HEARTBEAT_SECONDS
+    from relight.flows.record.settle import crash_killed_run
 
     defaults = {
         "PREFECT_CLIENT_MAX_RETRIES": str(CLIENT_RETRIES),
@@ -173,20 +172,8 @@ def _runner(ids: list[str], url: str) -> Iterator["subprocess.Popen[bytes]"]:
                 group.process.wait(STOP_SECONDS)
             group.end()
             with temporary_settings({"api.url": url}):
-                _crash_unless_retried(runs)
-
-
-def _crash_unless_retried(runs: set[str]) -> None:
-    from prefect.client.orchestration import get_client
-    from prefect.exceptions import ObjectNotFound
-
-    from relight.flows.record.settle import crash_killed_run
-
-    for run in runs:
-        with suppress(httpx.HTTPError, ObjectNotFound), get_client(sync_client=True) as client:
-            state = client.read_flow_run(UUID(run)).state
-            if not (state and state.is_scheduled()):
-                crash_killed_run(run)
+                for run in runs:
+                    crash_killed_run(run)
 
 
 def _flow_runs(group: ProcessGroup) -> set[str]:

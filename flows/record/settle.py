@@ -15,7 +15,7 @@ from uuid import UUID
 import httpx
 from prefect.client.orchestration import SyncPrefectClient, get_client
 from prefect.client.schemas.filters import FlowRunFilter, TaskRunFilter
-from prefect.client.schemas.objects import FlowRun, State
+from prefect.client.schemas.objects import FlowRun, State, StateType
 from prefect.exceptions import ObjectNotFound
 from prefect.states import Crashed
 
@@ -38,8 +38,7 @@ def await_server(while_away: Callable[[], None]) -> None:
 def close_flow_run(flow_run_id: str | UUID, state: State[Any]) -> None:
     """Force a flow run into a final state, unless it reached one itself."""
     with suppress(httpx.HTTPError, ObjectNotFound), get_client(sync_client=True) as client:
-        current = client.read_flow_run(UUID(str(flow_run_id))).state
-        if not (current and current.is_final()):
+        if not _ended(client.read_flow_run(UUID(str(flow_run_id)))):
             client.set_flow_run_state(flow_run_id, state, force=True)
 
 
@@ -65,10 +64,28 @@ def crash_leftovers(flow_run_id: str | UUID, why: str) -> None:
         _crash_below(client, UUID(str(flow_run_id)), Crashed(message=why))
 
 
-def crash_killed_run(flow_run_id: str) -> None:
-    why = "The supervisor was killed."
-    crash_leftovers(flow_run_id, why)
-    close_flow_run(flow_run_id, Crashed(message=why))
+def crash_killed_run(flow_run_id: str, run_count: int | None = None) -> None:
+    """A retry, before this or meanwhile, is left alone.
+
+    `run_count` is that of the killed try, if it is known to have been running.
+    """
+    run_id = UUID(flow_run_id)
+    crashed: State[Any] = Crashed(message="The supervisor was killed.")
+    with suppress(httpx.HTTPError, ObjectNotFound), get_client(sync_client=True) as client:
+        before = client.read_flow_run(run_id)
+        killed = before.run_count if run_count is None else run_count
+        began = run_count is not None or before.state_type != StateType.PENDING
+        waiting = [StateType.SCHEDULED, StateType.PENDING] if began else [StateType.SCHEDULED]
+
+        def retried(run: FlowRun) -> bool:
+            return run.run_count > max(killed, 1) or run.state_type in waiting
+
+        if retried(before):
+            return
+        _crash_below(client, run_id, crashed)
+        now = client.read_flow_run(run_id)
+        if not (_ended(now) or retried(now)):
+            client.set_flow_run_state(run_id, crashed, force=True)
 
 
 def settle_command(run: FlowRun, scratch: Path | None = None) -> list[str]:
@@ -77,12 +94,16 @@ def settle_command(run: FlowRun, scratch: Path | None = None) -> list[str]:
     return [sys.executable, "-P", "-m", "relight.core.startup", __name__, *map(str, arguments)]
 
 
+def _ended(run: FlowRun) -> bool:
+    return bool(run.state and run.state.is_final())
+
+
 def _crash_below(client: SyncPrefectClient, parent: UUID, state: State[Any]) -> None:
     children = client.read_flow_runs(
         flow_run_filter=FlowRunFilter.model_validate({"parent_flow_run_id": {"any_": [parent]}})
     )
     for child in children:
-        if not (child.state and child.state.is_final()):
+        if not _ended(child):
             client.set_flow_run_state(child.id, state, force=True)
     runs = [parent, *(child.id for child in children)]
     unfinished = TaskRunFilter.model_validate({"flow_run_id": {"any_": runs}, "state": UNFINISHED})
@@ -97,11 +118,7 @@ def _crash_below(client: SyncPrefectClient, parent: UUID, state: State[Any]) -> 
 def _settle_orphan(flow_run_id: str, run_count: str, scratch: str | None = None) -> None:
     if scratch:
         shutil.rmtree(scratch, ignore_errors=True)
-    with suppress(httpx.HTTPError), get_client(sync_client=True) as client:
-        run = client.read_flow_run(UUID(flow_run_id))
-        retried = run.run_count > max(int(run_count), 1) or (run.state and run.state.is_scheduled())
-        if not retried:
-            crash_killed_run(flow_run_id)
+    crash_killed_run(flow_run_id, int(run_count))
 
 
 if __name__ == "__main__":
