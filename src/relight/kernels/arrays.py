@@ -94,28 +94,29 @@ def _upload(x: Array) -> Array:
 
 def host_pieces(x: Array) -> Iterator[memoryview]:
     """The bytes of a C-ordered array, on the host. Each piece is overwritten by the next."""
-    content = x.reshape(-1).view(np.uint8)
-    if device_of(x) == "cpu":
-        yield content.data
-        return
-    staging = _pinned_bytes()
-    for piece in spans(len(content), len(staging)):
-        size = piece.stop - piece.start
-        (content.data + piece.start).copy_to_host(staging.ctypes.data, size)
-        yield staging[:size].data
+    for piece, on_gpu in _staged(x):
+        if on_gpu is not None:
+            on_gpu.copy_to_host(piece.ctypes.data, len(piece))
+        yield piece.data
 
 
 def pieces_to_fill(x: Array) -> Iterator[memoryview]:
     """Host buffers for the caller to fill, which become the bytes of a C-ordered array."""
+    for piece, on_gpu in _staged(x):
+        yield piece.data
+        if on_gpu is not None:
+            on_gpu.copy_from_host(piece.ctypes.data, len(piece))
+
+
+def _staged(x: Array) -> Iterator[tuple[Array, Any]]:
+    """Host bytes, and a pointer to the GPU memory that they stand for. A host array is its own."""
     content = x.reshape(-1).view(np.uint8)
     if device_of(x) == "cpu":
-        yield content.data
+        yield content, None
         return
     staging = _pinned_bytes()
     for piece in spans(len(content), len(staging)):
-        size = piece.stop - piece.start
-        yield staging[:size].data
-        (content.data + piece.start).copy_from_host(staging.ctypes.data, size)
+        yield staging[: piece.stop - piece.start], content.data + piece.start
 
 
 def _pinned_bytes() -> Array:
