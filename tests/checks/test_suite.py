@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import pytest
 
-from relight.cluster.checks import suite, transfers
+from relight.cluster.checks import probes, suite, transfers
 from relight.cluster.checks.preflight import preflight
 from relight.cluster.checks.versions import versions
 from relight.cluster.machine import installed
 from relight.core.plan import Plan
-from support.checks import checked, job_of, with_status, worker_variables
+from support.checks import checked, interrupt_the_first_handshake, job_of, with_status, worker_variables
 from support.clusters import compute_on, cpu_cluster
 
 EVERY_JOB = ["workers", "versions", "host-memory", "ucx-settings"]
@@ -42,6 +42,15 @@ def test_everything_says_why_a_check_does_not_apply(cpu_client, tmp_path, n_work
     assert with_status(results, "skip")["nccl"] == "the cluster runs on CPUs"
     assert {"input-paths", "output-path", "xgboost"} <= set(with_status(results, "pass"))
     assert [path.name for path in tmp_path.iterdir()] == ["rows.csv"]
+
+
+def test_an_interrupted_handshake_does_not_fail_the_check(cpu_client, tmp_path, monkeypatch):
+    monkeypatch.setattr(probes, "xgboost_collective", interrupt_the_first_handshake)
+    broken = tmp_path / "broken.txt"
+    with worker_variables(cpu_client, {"BROKEN_HANDSHAKE": str(broken)}):
+        results = checked(compute_on(cpu_client, "xgboost"))
+    assert "Interrupted system call" in broken.read_text()
+    assert "xgboost" in with_status(results, "pass")
 
 
 @pytest.fixture

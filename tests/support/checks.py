@@ -3,8 +3,12 @@
 import ctypes
 import os
 import signal
+import threading
+import time
 from contextlib import contextmanager
+from pathlib import Path
 
+from relight.cluster.checks.probes import xgboost_collective
 from relight.cluster.checks.suite import CheckContext, run_checks
 from relight.core.job import Job
 
@@ -51,3 +55,21 @@ def crash_while_the_others_wait(seat):
         print("last words", flush=True)
         os.kill(os.getpid(), signal.SIGKILL)
     signal.pause()
+
+
+def interrupt_the_first_handshake(seat):
+    """XGBoost's probe. Signals reach rank 0 while it waits for rank 1, until it has failed once."""
+    from support.boosting import hold_the_next_handshake
+
+    def pester():
+        while not broken.exists():
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+            time.sleep(0.5)
+
+    broken = Path(os.environ["BROKEN_HANDSHAKE"])
+    if not broken.exists():
+        hold_the_next_handshake(broken, late=seat.rank == 1)
+        signal.signal(signal.SIGUSR1, lambda *_: None)
+        if seat.rank == 0:
+            threading.Thread(target=pester, daemon=True).start()
+    yield from xgboost_collective(seat)

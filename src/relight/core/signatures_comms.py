@@ -243,3 +243,8 @@ NETWORK = (
         in_warnings=True,
     ),
 )
+
+
+def is_interrupted_handshake(error: object) -> bool:
+    """XGBoost gives up if a signal reaches a worker while the group forms. Nothing is broken."""
+    return "Failed to bootstrap" in str(error) and "Interrupted system call" in str(error)

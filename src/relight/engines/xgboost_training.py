@@ -10,6 +10,7 @@ from typing import Any, Literal
 from distributed import Client, Future, Queue
 
 from relight.core.plan import Device
+from relight.core.signatures_comms import is_interrupted_handshake
 from relight.data.base import Schema
 from relight.engines.base import CheckpointPace, Fit
 from relight.engines.xgboost_link import UNREAD_REPORTS, as_step
@@ -49,7 +50,7 @@ def train(client: Client, training: Training, shares: dict[str, list[Any]]) -> F
         try:
             return (yield from _train_once(client, training, shares))
         except Exception as error:
-            if not _is_interrupted_handshake(error) or time.monotonic() > deadline:
+            if not is_interrupted_handshake(error) or time.monotonic() > deadline:
                 raise
 
 
@@ -87,8 +88,9 @@ def _train_once(client: Client, training: Training, shares: dict[str, list[Any]]
             reports.close()
 
 
-def pinned(client: Client, worker: str, function: Any, *args: Any) -> Future[Any]:
-    return client.submit(function, *args, workers=[worker], pure=False)
+def pinned(client: Client, worker: str, function: Any, *args: Any, turn: int = 0) -> Future[Any]:
+    """A worker takes the lowest `turn` first. Among equals, Dask takes the newest."""
+    return client.submit(function, *args, workers=[worker], pure=False, priority=-turn)
 
 
 def each_finished(futures: Sequence[Future[Any]]) -> Iterator[None]:
@@ -134,9 +136,4 @@ def _raise_root_cause(futures: Sequence[Future[Any]]) -> None:
 
 def _is_knock_on(future: Future[Any]) -> bool:
     error = future.exception() if future.status == "error" else None
-    return "collective/result.cc" in str(error) and not _is_interrupted_handshake(error)
-
-
-def _is_interrupted_handshake(error: object) -> bool:
-    """XGBoost gives up if a worker is stopped and continued while the group forms."""
-    return "Failed to bootstrap" in str(error) and "Interrupted system call" in str(error)
+    return "collective/result.cc" in str(error) and not is_interrupted_handshake(error)

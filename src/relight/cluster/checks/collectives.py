@@ -18,6 +18,7 @@ from relight.core.signatures_comms import (
     TRACKER_ADVICE,
     UCX_ADVICE,
     UCX_MISSING_ADVICE,
+    is_interrupted_handshake,
 )
 
 _DEEPER_CAUSES = ("device-memory", "host-memory", "gpu-fault")
@@ -56,6 +57,8 @@ def check_ucx(survey: Survey) -> CheckResult:
 
 def check_xgboost(survey: Survey) -> CheckResult:
     outcome = _probe(survey, probes.xgboost_collective, on_gpu=survey.on_gpus)
+    if any(map(is_interrupted_handshake, outcome.logs.values())):
+        outcome = _probe(survey, probes.xgboost_collective, on_gpu=survey.on_gpus)
     if outcome.problems:
         if survey.on_gpus and len(survey.workers) > 1:
             return _explain(survey, outcome, "nccl", NCCL_ADVICE)
