@@ -12,7 +12,7 @@ from relight.core.model_spec import XGBoostSpec
 from relight.engines.base import CheckpointPace, FitRequest
 from relight.engines.xgboost_engine import XGBoostEngine
 from relight.store.folder import Folder
-from support.boosting import BreakingBlock, boost, hold_the_next_handshake, mixed_table
+from support.boosting import BreakingBlock, NotedBlock, boost, hold_the_next_handshake, mixed_table
 from support.clusters import compute_on, cpu_cluster
 
 
@@ -106,6 +106,16 @@ def test_a_read_that_fails_while_streaming_is_the_error_raised(cpu_client, tmp_p
     )
     with pytest.raises(InputError, match="cut short"):
         boost(cpu_client, data, tmp_path, on={"external_memory": True})
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_worker_reads_its_blocks_in_order(cpu_client, tmp_path, stream):
+    data, log = mixed_table(), tmp_path / "reads.txt"
+    data.cuts, block = list(range(100, 2000, 100)), data.block
+    data.block = lambda start, stop: NotedBlock(block(start, stop).batch, log)
+    boost(cpu_client, data, tmp_path, on={"n_workers": 1, "external_memory": stream}).metrics()
+    reads = [int(line) for line in log.read_text().split()]
+    assert reads[-20:] == [0, *data.cuts]
 
 
 @pytest.mark.parametrize("leaving", ["the generator is closed", "the driver is gone"])

@@ -39,6 +39,18 @@ class BreakingBlock(ArrayBlock):
         return super().read(device, split=split)
 
 
+class NotedBlock(ArrayBlock):
+    def __init__(self, batch, log):
+        super().__init__(batch)
+        self.log = log
+
+    def read(self, device="cpu", *, split=False):
+        time.sleep(0.01)  # So that tasks queue up on the worker.
+        with self.log.open("a") as log:
+            print(self.start, file=log)
+        return super().read(device, split=split)
+
+
 def hold_the_next_handshake(broken, *, late):
     """The late worker joins only once the other's handshake has failed."""
     from xgboost import collective

@@ -149,8 +149,12 @@ class XGBoostEngine(Engine):
         }
 
     def _map(self, function: Any, shares: Shares, *args: Any) -> Shares:
+        """In order, since a reader that must go back starts its file or row group again."""
         return {
-            worker: [pinned(self.compute.client, worker, function, part, *args) for part in parts]
+            worker: [
+                pinned(self.compute.client, worker, function, part, *args, turn=turn)
+                for turn, part in enumerate(parts)
+            ]
             for worker, parts in shares.items()
         }
 

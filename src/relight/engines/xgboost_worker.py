@@ -4,6 +4,7 @@ This is the loop of `xgboost.dask.train`, under the same communicator. That func
 cannot use external memory, takes a lock that outlives a killed driver, and cannot be stopped.
 """
 
+import ctypes
 import re
 import tempfile
 from collections.abc import Iterator
@@ -46,6 +47,14 @@ def boost_in_group(
                 objective = training.params["objective"]
                 raise InputError(f"The target does not suit {objective}: {message}") from error
             raise
+        finally:
+            _return_freed_memory()
+
+
+def _return_freed_memory() -> None:
+    """glibc keeps what the sketch and the pages took, and it counts against the worker's limit."""
+    with suppress(AttributeError):  # Other C libraries lack the call.
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 @contextmanager
