@@ -9,7 +9,13 @@ from relight.cluster.checks.preflight import preflight
 from relight.cluster.checks.versions import versions
 from relight.cluster.machine import installed
 from relight.core.plan import Plan
-from support.checks import checked, interrupt_the_first_handshake, job_of, with_status, worker_variables
+from support.checks import (
+    checked,
+    interrupt_the_first_handshake,
+    job_of,
+    with_status,
+    worker_variables,
+)
 from support.clusters import compute_on, cpu_cluster
 
 EVERY_JOB = ["workers", "versions", "host-memory", "ucx-settings"]

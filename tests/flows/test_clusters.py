@@ -105,6 +105,7 @@ def test_a_cluster_class_is_started_again_after_a_fault(tmp_path, clean):
     run = start(tmp_path, cluster, "--drill=kill-worker").finish()
     assert run.causes == ["worker-lost", None]
     assert len({event["scheduler"] for event in run.events("cluster-up")}) == 2
+    assert any("runs on CPUs" in notice for notice in run.result["notices"])
     assert_same_but_for_rounding(run, clean)
     run.assert_left_nothing()
 

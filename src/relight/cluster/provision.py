@@ -9,6 +9,7 @@ from pathlib import Path
 from distributed import Client
 
 from relight.cluster import remote
+from relight.cluster.cluster_class import start_cluster_class
 from relight.cluster.local import GPU_POOL_SHARE, start_local_cluster
 from relight.cluster.machine import coarse, local_threads
 from relight.cluster.workers import Worker, meet
@@ -48,12 +49,11 @@ def provision(
         if spec.restart_workers and (after_fault or plan.env):
             remote.restart(client, plan)
     else:
-        started = (
-            start_local_cluster(spec, plan, scratch)
-            if spec.local
-            else remote.start_cluster_class(spec, plan)
-        )
-        cleanup.callback(started.close)
+        if spec.local:
+            started = start_local_cluster(spec, plan, scratch)
+            cleanup.callback(started.close)
+        else:
+            started = start_cluster_class(spec, plan, cleanup)
         client = Client(started)
         cleanup.callback(client.close)
 
@@ -73,7 +73,9 @@ def provision(
         notify(f"Leaving out workers that run no task: {', '.join(silent)}.")
     workers = workers[: plan.n_workers]
     scheduler = client.scheduler.address
-    plan = _settle(job, plan, workers, scheduler)
+    hoped_for, plan = plan.device, _settle(job, plan, workers, scheduler)
+    if plan.device != hoped_for:
+        notify("The job runs on CPUs, since not every worker has a GPU of its own.")
     compute = Compute(
         client=client,
         workers=[worker.address for worker in workers],

@@ -1,6 +1,5 @@
-"""Reach a cluster beyond this machine: attach to one, or start a cluster class."""
+"""Reach a cluster beyond this machine: attach to it, and find its workers."""
 
-import importlib
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 import dask
 from distributed import Client
 
+from relight.cluster.cluster_class import find_cluster_class
 from relight.cluster.workers import roster, within
 from relight.core.errors import DiagnosedError, InputError
 from relight.core.evidence import Diagnosis
@@ -24,7 +24,7 @@ RETURN_SECONDS = 30
 def check_cluster_spec(spec: ClusterSpec) -> None:
     """Raise InputError for what can be seen to be wrong without connecting."""
     if spec.cluster_class:
-        _cluster_class(spec.cluster_class)
+        find_cluster_class(spec.cluster_class)
     files = {"scheduler_file": spec.scheduler_file}
     if spec.tls:
         files |= {f"tls.{key}": path for key, path in spec.tls.model_dump().items()}
@@ -48,16 +48,6 @@ def use_certificates(spec: ClusterSpec) -> None:
 
 def attach(spec: ClusterSpec) -> Client:
     return Client(spec.address, scheduler_file=spec.scheduler_file, timeout=CONNECT_SECONDS)
-
-
-def start_cluster_class(spec: ClusterSpec, plan: Plan) -> Any:
-    assert spec.cluster_class
-    protocol = {"protocol": plan.protocol} if spec.protocol != "auto" or spec.names_ucx else {}
-    cluster = _cluster_class(spec.cluster_class)(**spec.options | protocol)
-    if spec.n_workers:
-        with suppress(NotImplementedError):  # SSHCluster has one size.
-            cluster.scale(spec.n_workers)
-    return cluster
 
 
 def restart(client: Client, plan: Plan) -> None:
@@ -92,17 +82,3 @@ def await_workers(client: Client, plan: Plan, *, attached: bool) -> list[str]:
 def _eligible(client: Client, plan: Plan) -> dict[str, dict[str, Any]]:
     workers = roster(client).items()
     return {address: info for address, info in workers if str(info["name"]) not in plan.excluded}
-
-
-def _cluster_class(dotted: str) -> Any:
-    from distributed.deploy.cluster import Cluster
-
-    module, _, name = dotted.rpartition(".")
-    try:
-        found = getattr(importlib.import_module(module), name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"cluster.cluster_class: cannot import {dotted} ({error}).") from None
-    is_cluster = isinstance(found, type) and issubclass(found, Cluster)
-    if not (is_cluster or (name == "SSHCluster" and callable(found))):  # That one is a function.
-        raise InputError(f"cluster.cluster_class: {dotted} is not a Dask cluster class.")
-    return found
