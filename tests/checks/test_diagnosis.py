@@ -11,6 +11,7 @@ GIB = 2**30
 KILLED = "distributed.nanny - INFO - Worker process 41 was killed by signal 9"
 CLOSED = "distributed.comm.core.CommClosedError: in <TCP (closed)>: Stream is closed"
 REFUSED = "ConnectionRefusedError: [Errno 111] Connection refused"
+CLOSED_BEFORE_TLS = "ValueError: IOStream is not idle; cannot convert to SSL"
 NCCL_FAILED = "RuntimeError: NCCL_ERROR: b'unhandled system error'"
 PEER_GONE = "h:1:2 [0] socket.cc:49 NCCL WARN socketProgress: Connection closed by remote peer h<1>"
 SMALL_SHM = "h:1:2 [0] shmutils.cc:72 NCCL WARN Error: failed to extend /dev/shm/nccl-x to 9 bytes"
@@ -64,6 +65,9 @@ LOGS = [
     ("network", ["RuntimeError: Cluster failed to start: Connection refused"]),
     ("network", ["XGBoostError: rabit/internal/utils.h:90: Allreduce failed"]),
     ("network", [WAITING] * 3),
+    ("network", [CLOSED, CLOSED_BEFORE_TLS]),
+    ("network", [CLOSED_BEFORE_TLS]),
+    ("worker-lost", [CLOSED_BEFORE_TLS, KILLED]),
     ("gpu-fault", ["NCCL WARN Cuda failure 'an illegal memory access was encountered'"]),
     ("gpu-fault", ["MemoryError: std::bad_alloc: CUDA error at: a.hpp: cudaErrorIllegalAddress"]),
     ("gpu-fault", ["pynvml.NVMLError_GpuIsLost: GPU is lost", KILLED]),

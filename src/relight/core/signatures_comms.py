@@ -233,7 +233,7 @@ NETWORK = (
         """connection refused | connectionrefusederror | connection reset by peer
         connectionreseterror | commclosederror | streamclosederror | broken pipe
         scheduler-connection-lost | lost the connection to the scheduler
-        connection to scheduler broken | failed to reconnect to scheduler
+        connection to scheduler broken | failed to reconnect to scheduler | iostream is not idle
         worker stream died during communication | all connection attempts failed
         couldn't gather*keys | workers don't have promised key | allreduce failed | allgather failed
         broadcast failed | heartbeat to scheduler failed | unable to connect to scheduler

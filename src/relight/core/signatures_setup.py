@@ -206,6 +206,7 @@ BUGS = (
         """keyerror | typeerror | attributeerror | nameerror | indexerror | zerodivisionerror
         valueerror | assertionerror | unboundlocalerror | syntaxerror | notimplementederror
         recursionerror | overflowerror | runtimeerror""",
-        unless="://|connect|closed|shutdown|cancel|cu\\w+ error|failed to start|reduce failed",
+        unless="://|connect|closed|shutdown|cancel|cu\\w+ error|failed to start|reduce failed"
+        "|iostream is not idle",  # Tornado's words for a peer that left before the TLS handshake.
     ),
 )
