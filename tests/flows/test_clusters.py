@@ -5,6 +5,7 @@ import signal
 import threading
 import time
 
+import dask
 import numpy as np
 import pytest
 from distributed.security import Security
@@ -51,7 +52,9 @@ def pids(client):
 
 
 def test_a_frozen_worker_of_an_attached_cluster_is_left_out_or_restarted(tmp_path, clean):
-    with cpu_cluster(n_workers=2) as client:
+    # LocalCluster gives up a worker that is away 15 s after it died, even if only for a restart.
+    patient = {"distributed.deploy.lost-worker-timeout": "1h"}
+    with dask.config.set(patient), cpu_cluster(n_workers=2) as client:
         attached = {"address": client.scheduler.address}
         before = pids(client)
         around = start(tmp_path / "around", attached)
