@@ -20,8 +20,8 @@ from relight.flows.record.outcome import Outcome, explain_crash, scheduled_day, 
 from relight.flows.record.ui import publish
 from relight.flows.supervisor import supervise
 from relight.store.home import relight_home
-from relight.store.locks import queue_for
 from relight.store.registry import open_registry, registered_name
+from relight.store.tickets import queue_in_order
 
 
 @flow(validate_parameters=False, persist_result=False, on_crashed=[explain_crash])
@@ -64,7 +64,7 @@ def retrain(
         outcome.name, lock = job.name, registered_name(job.name)
         waiting = cache(partial(tell, "queued", "Waiting for another night of this model."))
         # Each night must meet the champion that the one before it left.
-        with queue_for(relight_home() / "locks" / f"model-{lock}", waiting):
+        with queue_in_order(relight_home() / "locks" / f"model-{lock}", waiting):
             day = parse_day(date) if date else scheduled_day(job)
             night = unless_prepared(lambda: prepare_night(job, day))
             with open_registry() as registry:

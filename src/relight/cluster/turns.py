@@ -8,7 +8,7 @@ from relight.cluster.machine import gpus_of
 from relight.core.job import ClusterSpec
 from relight.core.plan import Plan
 from relight.store.home import relight_home, slug
-from relight.store.locks import queue_for
+from relight.store.tickets import queue_in_order
 
 
 @contextmanager
@@ -20,7 +20,7 @@ def take_turn(
     with ExitStack() as stack:
         yield [
             stack.enter_context(
-                queue_for(
+                queue_in_order(
                     relight_home() / "locks" / slug(name),
                     partial(say_once, f"Waiting for {name}, which another run is using."),
                 )

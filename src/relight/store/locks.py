@@ -18,6 +18,7 @@ from relight.core.errors import StorageError
 from relight.store.folder import Folder, explain_write_errors
 
 LOCK = ".lock"
+POLL_SECONDS = 0.2
 LEASE_SECONDS = 60.0
 TEARDOWN_SECONDS = 60.0
 """How long a killed run's cluster may take to go, and its lock with it."""
@@ -36,7 +37,7 @@ def queue_for(path: Path, while_waiting: Callable[[], None] = lambda: None) -> I
                 break
             except BlockingIOError:
                 while_waiting()
-                time.sleep(0.2)
+                time.sleep(POLL_SECONDS)
         yield descriptor
     finally:
         os.close(descriptor)
