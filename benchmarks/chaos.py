@@ -1,6 +1,7 @@
 """Run seeded jobs of every model while killing, freezing and starving their processes.
 
     python benchmarks/chaos.py [--runs 100] [--healthy 20] [--seed 0] [--parallel 1] [--keep DIR]
+                               [--device cpu|gpu]
 
 Each run suffers one or two faults, each at a random moment of a random stage; a second may land
 during recovery. A killed supervisor is started again with the same command. Healthy runs share the
@@ -46,18 +47,27 @@ COUNTS = ("hangs", "failures", "wrong answers", "lost or doubled rows", "leftove
 COUNTS += ("left Running", "needless restarts")
 
 
-def start(folder, kind):
+def cluster_for(kind, device):
+    if device == "cpu":
+        return {"device": "cpu", "n_workers": 2, "memory_limit": "2GiB"}
+    # NCCL, which XGBoost needs, refuses two workers on one card.
+    return {"device": "gpu", "n_workers": 1 if kind == "xgboost" else 2, "gpu_memory_limit": "2GiB"}
+
+
+def start(folder, kind, device):
     folder.mkdir(exist_ok=True)
     rows, parameters = JOBS[kind]
     job = write_job(
         folder / "job.toml",
         data=BLOBS | {"n_samples": rows},
         model={"kind": kind, **parameters},
-        cluster={"device": "cpu", "n_workers": 2, "memory_limit": "2GiB"},
+        cluster=cluster_for(kind, device),
         recovery={"checkpoint_every": 5},
         output={"chunk_rows": rows // 24},
     )
-    return Command("run", job, out=folder / "out")
+    # Runs that share a home would queue for the card.
+    env = {"RELIGHT_HOME": str(folder / "home")} if device == "gpu" else {}
+    return Command("run", job, out=folder / "out", env=env)
 
 
 def find(run, victim, rng):
@@ -68,7 +78,10 @@ def find(run, victim, rng):
         attempt = run.attempt_process()
         if victim == "scheduler":
             return attempt
-        return rng.choice([worker for child in attempt.children() for worker in child.children()])
+        # GPU workers are spawned by the attempt, and CPU workers forked by a child of it.
+        children = attempt.children()
+        spawned = [child for child in children if "--multiprocessing-fork" in child.cmdline()]
+        return rng.choice(spawned or [worker for child in children for worker in child.children()])
     return None
 
 
@@ -108,9 +121,9 @@ def await_stage(run, stage):
         time.sleep(0.02)
 
 
-def suffer(folder, kind, rng, seconds):
+def suffer(folder, kind, device, rng, seconds):
     """Returns every command that was started, and the faults that fired."""
-    runs, fired, recovering = [start(folder, kind)], [], False
+    runs, fired, recovering = [start(folder, kind, device)], [], False
     for _ in range(rng.choice((1, 1, 2))):
         action, victim = rng.choice(ACTIONS), rng.choice(VICTIMS)
         (stage,) = rng.choices([*STAGES], [*STAGES.values()])
@@ -127,7 +140,7 @@ def suffer(folder, kind, rng, seconds):
         harm(process, action, victim)
         recovering = action != "starve" and victim != "supervisor"
         if (action, victim) == ("kill", "supervisor") and runs[-1].process.wait():
-            runs.append(start(folder, kind))
+            runs.append(start(folder, kind, device))
     return runs, fired
 
 
@@ -169,17 +182,17 @@ def judge(runs, clean, may_restart):
 
 
 def campaign(root, options):
-    clean, seconds = {}, {}
+    clean, seconds, device = {}, {}, options.device
     for kind in JOBS:
-        run = start(root / kind, kind).finish()
+        run = start(root / kind, kind, device).finish()
         clean[kind], seconds[kind] = run.predictions(), stage_seconds(run)
 
     def one(seed, faulty):
         kind, folder = list(JOBS)[seed % len(JOBS)], root / f"{seed}-{faulty}"
         runs, fired = [], []
         if faulty:
-            runs, fired = suffer(folder, kind, random.Random(seed), seconds[kind])
-        runs = runs or [start(folder, kind)]
+            runs, fired = suffer(folder, kind, device, random.Random(seed), seconds[kind])
+        runs = runs or [start(folder, kind, device)]
         found = judge(runs, clean[kind], may_restart=any("starve" not in each for each in fired))
         faults = ", ".join("{} {} in {}".format(*each) for each in fired) or "no fault"
         print(f"{seed} {kind}: {faults}:", found or f"ok {runs[-1].causes}", flush=True)
@@ -209,6 +222,7 @@ def main():
     parser.add_argument("--healthy", type=int, default=20)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--parallel", type=int, default=1)
+    parser.add_argument("--device", choices=("cpu", "gpu"), default="cpu")
     parser.add_argument("--keep", type=Path, help="keep the runs that went wrong here")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
