@@ -70,6 +70,19 @@ def wheel(tmp_path_factory):
 
 
 @pytest.fixture
+def deadly_preload(tmp_path):
+    """A preload script that kills the first worker to run it, before it joins the cluster."""
+    script = tmp_path / "deadly.py"
+    script.write_text(
+        "import contextlib, os, signal\n"
+        "with contextlib.suppress(FileExistsError):\n"
+        f"    os.mkdir({str(tmp_path / 'killed')!r})\n"
+        "    os.kill(os.getpid(), signal.SIGKILL)\n"
+    )
+    return str(script)
+
+
+@pytest.fixture
 def without_ucx(tmp_path):
     """An environment in which UCXX is not installed."""
     (tmp_path / "site").mkdir()

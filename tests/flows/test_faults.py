@@ -110,6 +110,33 @@ def test_a_worker_over_its_memory_limit_gets_smaller_blocks(tmp_path, clean_run)
     run.assert_left_nothing()
 
 
+STARTS_AS_DASK_CUDA_DOES = """
+import sys
+
+if "relight.flows.attempt.process" in sys.orig_argv:
+    import distributed
+
+    class ScaledCluster(distributed.LocalCluster):
+        def __init__(self, n_workers, **options):
+            super().__init__(n_workers=0, **options)
+            self.scale(n_workers)
+
+    distributed.LocalCluster = ScaledCluster
+"""
+
+
+def test_a_worker_that_dies_starting_is_not_waited_for(tmp_path, clean_run, deadly_preload):
+    (tmp_path / "sitecustomize.py").write_text(STARTS_AS_DASK_CUDA_DOES)
+    cluster = KMEANS["cluster"] | {"options": {"preload": [deadly_preload]}}
+    run = start(tmp_path, KMEANS | {"cluster": cluster}, env={"PYTHONPATH": str(tmp_path)}).finish()
+    assert run.causes == ["worker-lost", None]
+    assert run.result["attempts"][0]["stage"] == "provision"
+    assert "killed by signal 9" in evidence(run)
+    # The failure itself ended the attempt, and not a deadline.
+    assert "Nanny failed to start" in (run.out / "attempts/1/exception.txt").read_text()
+    assert_same_answer(run, clean_run(KMEANS))
+
+
 def test_a_kill_during_inference_repeats_no_chunk(tmp_path, clean_run):
     run = start(tmp_path, KMEANS)
     workers = run.await_event("cluster-up")["workers"]

@@ -157,6 +157,14 @@ def test_cuml_neighbours_with_broken_ucx_finish_on_blockwise(tmp_path):
     assert (ours == theirs).mean() >= 0.9999
 
 
+def test_a_worker_that_dies_starting_is_not_waited_for(tmp_path, deadly_preload):
+    model, cluster = {"kind": "kmeans", "n_clusters": 5}, {"options": {"preload": [deadly_preload]}}
+    trained = run(tmp_path, data=BLOBS, model=model, cluster=cluster)
+    assert trained.causes == ["worker-lost", None]
+    assert "Nanny failed to start" in (trained.out / "attempts/1/exception.txt").read_text()
+    assert final_plan(trained) == ("blockwise", "gpu", "tcp")
+
+
 def test_a_graph_killed_midway_resumes(tmp_path):
     tables = {
         "data": BLOBS | {"n_samples": 400_000, "n_features": 128},

@@ -8,6 +8,7 @@ import dask
 from distributed import SpecCluster, Status
 from distributed.deploy.cluster import Cluster
 
+from relight.cluster.workers import await_start
 from relight.core.diagnosis import diagnose_text
 from relight.core.errors import DiagnosedError, InputError
 from relight.core.evidence import Diagnosis
@@ -45,19 +46,12 @@ def start_cluster_class(spec: ClusterSpec, plan: Plan, cleanup: ExitStack) -> An
             with suppress(NotImplementedError):  # SSHCluster has one size.
                 cluster.scale(spec.n_workers)
         if isinstance(cluster, SpecCluster):
-            cluster.sync(_submitted, cluster)
+            await_start(cluster)
     except Exception as error:
         raise DiagnosedError(_diagnose_start(spec.cluster_class, error)) from error
     if isinstance(cluster, SpecCluster) and not cluster.worker_spec:
         raise InputError(f"Set cluster.n_workers: {spec.cluster_class} starts none by itself.")
     return cluster
-
-
-async def _submitted(cluster: SpecCluster) -> None:
-    """Raise what kept a worker from starting. `scale` only logs it, and nobody would come."""
-    await cluster
-    for worker in list(cluster.workers.values()):
-        await worker
 
 
 def _close(cluster: Cluster) -> None:

@@ -12,7 +12,7 @@ from relight.cluster import remote
 from relight.cluster.cluster_class import start_cluster_class
 from relight.cluster.local import GPU_POOL_SHARE, start_local_cluster
 from relight.cluster.machine import coarse, local_threads
-from relight.cluster.workers import Worker, meet
+from relight.cluster.workers import Worker, await_start, meet
 from relight.core.errors import DiagnosedError
 from relight.core.evidence import Diagnosis
 from relight.core.job import Job, byte_count
@@ -52,6 +52,7 @@ def provision(
         if spec.local:
             started = start_local_cluster(spec, plan, scratch)
             cleanup.callback(started.close)
+            await_start(started)  # dask-cuda starts its workers with `scale`.
         else:
             started = start_cluster_class(spec, plan, cleanup)
         client = Client(started)
@@ -59,7 +60,7 @@ def provision(
 
     # A local cluster was started without the excluded GPUs, and names its workers afresh.
     wanted = plan.model_copy(update={"excluded": ()}) if spec.local else plan
-    addresses = remote.await_workers(client, wanted, attached=spec.attached)
+    addresses = remote.await_workers(client, spec, wanted)
     stacks = scratch / "stacks" if spec.local else None
     workers = meet(
         client,

@@ -14,11 +14,12 @@ from relight.core.errors import DiagnosedError, InputError
 from relight.core.evidence import Diagnosis
 from relight.core.job import ClusterSpec
 from relight.core.plan import Plan
+from relight.core.watchdog import observation
 
 CONNECT_SECONDS = 20
 RESTART_SECONDS = 120
 RETURN_SECONDS = 30
-"""How long an attached cluster's missing workers are waited for."""
+"""How long an attached or local cluster's missing workers are waited for."""
 
 
 def check_cluster_spec(spec: ClusterSpec) -> None:
@@ -61,12 +62,16 @@ def restart(client: Client, plan: Plan) -> None:
         )
 
 
-def await_workers(client: Client, plan: Plan, *, attached: bool) -> list[str]:
+def await_workers(client: Client, spec: ClusterSpec, plan: Plan) -> list[str]:
     """The addresses of the workers that the plan may use, once enough of them are there."""
     deadline = time.monotonic() + RETURN_SECONDS
     while len(found := _eligible(client, plan)) < (plan.n_workers or 1):
-        if attached and time.monotonic() > deadline:
-            break
+        if time.monotonic() > deadline:
+            if spec.attached:
+                break
+            if spec.local:  # All of them had started. Only a cluster class's may still be queuing.
+                seen = f"A worker died as it started, and was not back in {RETURN_SECONDS} s."
+                raise DiagnosedError(observation("worker-lost", seen))
         time.sleep(0.2)
     if not found:
         raise DiagnosedError(

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-from distributed import Client, get_worker
+from distributed import Client, SpecCluster, get_worker
 
 from relight.cluster.checks.facts import pool_bytes
 from relight.cluster.evidence import dump_stacks_on_signal
@@ -54,6 +54,17 @@ def within(client: Client, seconds: float, call: Callable[[], Any]) -> Any:
         return await call()
 
     return client.sync(on_the_loop, callback_timeout=seconds)
+
+
+def await_start(cluster: SpecCluster) -> None:
+    """Raise what kept a worker from starting. `scale` only logs it, and nobody would come."""
+
+    async def started() -> None:
+        await cluster
+        for worker in list(cluster.workers.values()):
+            await worker
+
+    cluster.sync(started)
 
 
 def roster(client: Client) -> dict[str, dict[str, Any]]:
