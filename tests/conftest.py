@@ -7,6 +7,8 @@ from support.clusters import cpu_cluster, gpu_cluster
 from support.machine import has_gpu
 from support.wheel import build_wheel
 
+NO_CLOUD = {"AWS_ENDPOINT_URL": "http://127.0.0.1:9", "AWS_EC2_METADATA_DISABLED": "true"}
+"""Without these, an S3 client goes to the public service and asks the cloud for credentials."""
 SLOWEST = (
     *("test_faults", "test_served", "test_clusters", "test_manual"),
     *("test_partition", "test_examples", "test_jobs"),
@@ -40,12 +42,14 @@ def gpu_client():
 def _private_state(tmp_path_factory):
     """Keep the tests away from the user's own Relight, Prefect and MLflow."""
     with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith(("PREFECT_", "MLFLOW_"))]:
+        for name in [
+            name for name in os.environ if name.startswith(("PREFECT_", "MLFLOW_", "AWS_"))
+        ]:
             patch.delenv(name)
         patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # Tests start many interpreters.
         patch.setenv("RELIGHT_HOME", str(tmp_path_factory.mktemp("relight-home")))
         patch.setenv("PREFECT_HOME", str(tmp_path_factory.mktemp("prefect-home")))
-        for name, value in NO_TELEMETRY.items():
+        for name, value in (NO_TELEMETRY | NO_CLOUD).items():
             patch.setenv(name, value)
         yield
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, field_validator
 
 from relight.core.table import Table, choice
+from relight.core.time_zones import TimeZone
 
 DateOrder = Literal["dmy", "mdy"]
 FileFormat = Literal["csv", "parquet", "npy", "npz", "zarr", "h5ad"]
@@ -39,6 +40,11 @@ class FilesData(Table):
     path: str = Field(min_length=1, description="A file, folder, glob or fsspec URL.")
     target: str | None = Field(
         None, description="The column to predict; for KMeans, the true labels to score against."
+    )
+    positive: str | bool | int | float | None = Field(
+        None,
+        description="The positive one of two classes. Default: the one that means true, 1 or yes; "
+        "else the rarer.",
     )
     features: list[str] | None = Field(
         None, min_length=1, description="Columns to learn from. Default: every usable one."
@@ -82,6 +88,9 @@ class FilesData(Table):
     )
     date_order: Annotated[DateOrder | None, choice] = Field(
         None, description="Whether 01/02/2024 has its day or its month first. Default: guessed."
+    )
+    timezone: TimeZone | None = Field(
+        None, description="The zone of time stamps that have none, such as America/New_York."
     )
     storage_options: dict[str, Any] = Field(
         {}, description="Arguments for the fsspec file system, such as endpoint_url."

@@ -2,12 +2,12 @@
 
 from datetime import UTC, datetime, tzinfo
 from typing import Annotated, Literal
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from cronsim import CronSim, CronSimError
 from pydantic import Field, field_validator
 
 from relight.core.table import Table, choice
+from relight.core.time_zones import TimeZone, zone_named
 
 Metric = Literal[
     "accuracy",
@@ -25,13 +25,13 @@ class ScheduleSpec(Table):
     """When the job's nightly deployment runs."""
 
     cron: str = Field("0 2 * * *", description="Minute, hour, day, month and weekday.")
-    timezone: str = Field(
+    timezone: TimeZone = Field(
         "UTC", description="For the schedule and for {date} in paths, such as Europe/Paris."
     )
 
     @property
     def zone(self) -> tzinfo:
-        return _zone(self.timezone)
+        return zone_named(self.timezone)
 
     @field_validator("cron")
     @classmethod
@@ -45,15 +45,6 @@ class ScheduleSpec(Table):
                 f'{cron!r} is not a cron expression, such as "0 2 * * *": {str(error).lower()}'
             ) from None
         return cron
-
-    @field_validator("timezone")
-    @classmethod
-    def _known_zone(cls, name: str) -> str:
-        try:
-            _zone(name)
-        except (ZoneInfoNotFoundError, ValueError, OSError):
-            raise ValueError(f"{name!r} is not a time zone, such as Europe/Paris") from None
-        return name
 
 
 class PromotionSpec(Table):
@@ -81,7 +72,3 @@ class PromotionSpec(Table):
     on_schema_change: Annotated[Literal["hold", "fail"], choice] = Field(
         "fail", description="The same, when the champion cannot read the new data."
     )
-
-
-def _zone(name: str) -> tzinfo:
-    return UTC if name == "UTC" else ZoneInfo(name)

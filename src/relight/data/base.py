@@ -69,6 +69,9 @@ class Schema(BaseModel):
     """What becomes of missing and infinite feature values. "keep" passes them on as NaN."""
     missing_values: list[str] = []
     default_missing: bool = True
+    new_readings: list[str] = []
+    """Columns that format 1 read otherwise. Its checkpoints hold no schema, so they resume only
+    where this is empty."""
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,6 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
 from relight.core.data_spec import FilesData
 from relight.core.errors import InputError
 from relight.data.base import Dataset, Mapper, Source, SplitBy
@@ -18,16 +16,15 @@ from relight.data.listing import list_files
 from relight.data.names import listed
 from relight.data.pieces import Findings, Layout
 from relight.data.scanning import in_this_process, plan_file, scan_parts
+from relight.data.splitting import steadiest_split
 from relight.data.stored_schema import StoredSchema
-from relight.data.understanding import NewSchema, Understanding
+from relight.data.understanding import NewSchema
 
 SMALL_BYTES = 32 * 2**20
 SMALL_DECODED_BYTES = 128 * 2**20
 SMALL_FILES = 256
 COUNTED_FILES = 16
 SAMPLE_ROWS = 4000
-SAMPLE_BYTES = 8 * 2**20
-MOSTLY = 0.75
 
 Interpreter = NewSchema | StoredSchema
 
@@ -147,22 +144,9 @@ class FileSource(Source):
         findings.notices = self._notices + findings.notices
         understood = self._interpreter.understand(findings, whole=whole)
         if isinstance(self._interpreter, NewSchema) and understood.schema.features:
-            self._split_by = self._split_by or _steadiest_split(findings, understood)
+            self._split_by = self._split_by or steadiest_split(findings, understood)
             understood.schema.split_by = self._split_by
         return FileDataset(findings, understood)
-
-
-def _steadiest_split(findings: Findings, understood: Understanding) -> SplitBy:
-    """Equal rows hash alike, so content serves only where the rows are mostly distinct."""
-    if understood.schema.id:
-        return "id"
-    if findings.pieces[0].slow_to_start():
-        return "content"
-    trial = FileDataset(findings, understood)
-    trial.encoder.missing, trial.encoder.split_by = "keep", "content"
-    rows = min(SAMPLE_ROWS, int(SAMPLE_BYTES / trial.row_bytes) + 1)
-    hashes = np.asarray(trial.block(0, rows).read(split=True).split)
-    return "content" if len(np.unique(hashes)) >= MOSTLY * len(hashes) else "position"
 
 
 def _fingerprint(files: list[DataFile], spec: FilesData) -> str:

@@ -145,6 +145,8 @@ class Layout:
     matrix_names: list[str] = field(default_factory=list)
     index_columns: list[str] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
+    new_readings: list[str] = field(default_factory=list)
+    """See `Schema.new_readings`."""
     decimal_marks: set[str] | None = None
     """For text files: those that the first rows prove."""
 
