@@ -16,6 +16,10 @@ class StorageError(RelightError):
     """The output cannot be written: a full disk, no permission, or another run holds it."""
 
 
+class OutageError(StorageError):
+    """A store of inputs or outputs stayed away, or kept throttling. A later run resumes."""
+
+
 class DiagnosedError(RelightError):
     """A failure whose cause is already known: a failed check, or a fit that cannot fit."""
 
