@@ -1,11 +1,10 @@
-from rich.console import Console
-
+from relight.cli.terminal import Terminal
 from relight.cli.validate import show_understanding
 from relight.data.sources import open_source
 
 
 def shown(job):
-    console = Console(width=200)
+    console = Terminal(width=200)
     with console.capture() as capture:
         show_understanding(job, open_source(job), console)
     return " ".join(capture.get().split())

@@ -2,13 +2,11 @@
 
 from typing import Any, Self
 
-from rich.console import Console
 from rich.panel import Panel
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
-from rich.text import Text
 
+from relight.cli.terminal import Terminal
 from relight.core.plan import Plan
-from relight.core.redact import redact
 from relight.core.result import Result
 from relight.report.wording import counted, duration, figure
 
@@ -18,7 +16,8 @@ class Display:
 
     def __init__(self, *, verbose: bool) -> None:
         self._verbose = verbose
-        self._console = Console(stderr=True, highlight=False, markup=False, emoji=False)
+        self._console = Terminal(stderr=True)
+        self._say = self._console.say
         self._bars = Progress(
             TextColumn("  {task.description:<10}"),
             BarColumn(),
@@ -62,7 +61,7 @@ class Display:
                 self._say(event["text"], "yellow")
             case "check" if event["check"]["status"] == "warn":
                 check = event["check"]
-                self._say(f"{check['name']}: {redact(check['evidence'])} {check['fix']}", "yellow")
+                self._say(f"{check['name']}: {check['evidence']} {check['fix']}", "yellow")
             case "attempt-failed":
                 self._end(detail="failed")
                 seen = "".join(f"\n  {line}" for line in event["evidence"][:3])
@@ -73,7 +72,7 @@ class Display:
                     **({"completed": 1, "total": 1} if event["status"] == "completed" else {})
                 )
             case "log" if self._verbose:
-                self._say(redact(event["line"]), "dim")
+                self._say(event["line"], "dim")
 
     def _begin(self, stage: str) -> None:
         if stage != self._stage:
@@ -89,21 +88,18 @@ class Display:
             self._bars.stop_task(self._bar)
         self._bar, self._stage = None, ""
 
-    def _say(self, text: str, style: str | None = None) -> None:
-        self._console.print(text, style=style, soft_wrap=True)
-
 
 def show_summary(result: Result) -> None:
-    console = Console(highlight=False, markup=False, emoji=False, soft_wrap=True)
+    console = Terminal()
     tries = f", after {len(result.attempts)} attempts" if len(result.attempts) > 1 else ""
-    console.print(
+    console.say(
         f"{result.name}: {counted(result.rows or 0, 'row')} in {duration(result.seconds)}, "
         f"with {result.attempts[-1].plan.label}{tries}",
         style="bold green",
     )
     for name, value in result.metrics.items():
-        console.print(f"  {name:<26}{figure(value)}")
-    console.print(f"  {'results':<26}{result.path}")
+        console.say(f"  {name:<26}{figure(value)}")
+    console.say(f"  {'results':<26}{result.path}")
     if result.fallback:
-        warning = Panel(Text(result.fallback), title="Fallback", border_style="bold yellow")
-        console.print(warning, soft_wrap=False)
+        warning = Panel(result.fallback, title="Fallback", border_style="bold yellow")
+        console.print(warning)

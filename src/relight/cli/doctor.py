@@ -1,14 +1,13 @@
 """`relight doctor`."""
 
-import json
 from argparse import Namespace
 
-from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from relight.cli.display import Display
 from relight.cli.jobs import DEMO, overrides
+from relight.cli.terminal import Terminal, say_json
 from relight.core.errors import RunFailedError
 from relight.core.job_file import load_job, parse_job
 from relight.core.result import CheckResult
@@ -35,11 +34,11 @@ def doctor(arguments: Namespace) -> int:
         checks.append(CheckResult(name="cluster", status="fail", evidence=seen, fix=fix))
     if arguments.json:
         listed = [check.model_dump(exclude={"diagnosis"}) for check in checks]
-        print(json.dumps({"ok": not attempt.diagnosis, "checks": listed}, indent=1))
+        say_json({"ok": not attempt.diagnosis, "checks": listed})
     else:
         table = Table("Check", "Status", "Found", title=Text(attempt.plan.label))
         for check in checks:
             found = Text(check.evidence).append(f"\nFix: {check.fix}" if check.fix else "", "bold")
             table.add_row(check.name, Text(check.status, _STYLES[check.status]), found)
-        Console().print(table)
+        Terminal().print(table)
     return 1 if attempt.diagnosis else 0

@@ -1,22 +1,27 @@
 """`relight explain`: the cause of the failure in any log or traceback."""
 
-import gzip
-import json
+import io
 import sys
-import zlib
 from argparse import Namespace
 from pathlib import Path
 
+from rich.text import Text
+from xopen import xopen
+
+from relight.cli.terminal import Terminal, say_json
 from relight.core.diagnosis import diagnose_text
 from relight.core.errors import InputError
 from relight.core.evidence import Diagnosis
-from relight.core.log_lines import decode
+from relight.core.text import decode
+
+MAX_EXPANDED_BYTES = 512 * 2**20
 
 
 def explain(arguments: Namespace) -> int:
-    diagnosis = diagnose_text(decode(_read(arguments.file)))
+    # A log that was rotated under its writer begins with a run of zero bytes.
+    diagnosis = diagnose_text(decode(_read(arguments.file)).replace("\0", ""))
     if arguments.json:
-        print(json.dumps(diagnosis.model_dump(include={"cause", "evidence", "advice"})))
+        say_json(diagnosis.model_dump(include={"cause", "evidence", "advice"}), indent=None)
     else:
         _show(diagnosis)
     return 0
@@ -24,25 +29,27 @@ def explain(arguments: Namespace) -> int:
 
 def _read(path: str) -> bytes:
     try:
-        raw = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
-        return gzip.decompress(raw) if raw.startswith(b"\x1f\x8b") else raw
-    except (OSError, EOFError, zlib.error) as error:
+        stored = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
+        limit = max(len(stored), MAX_EXPANDED_BYTES)
+        with xopen(io.BytesIO(stored), "rb", threads=0) as file:
+            content = file.read(limit + 1)
+    except Exception as error:  # Each decompressor has errors of its own.
         reason = getattr(error, "strerror", None) or error
         raise InputError(
             f"Cannot read {path}: {reason}. Give a log file, or - for stdin."
         ) from None
+    if len(content) > limit:
+        raise InputError(
+            f"{path} expands to over {limit >> 20} MiB. Unpack it, and give the part that matters."
+        )
+    return content
 
 
 def _show(diagnosis: Diagnosis) -> None:
-    from rich.console import Console
-    from rich.text import Text
-
-    console = Console(highlight=False, soft_wrap=True)
-    console.print(Text.assemble(("Cause: ", "bold"), (diagnosis.cause, "bold red")))
+    terminal = Terminal()
+    terminal.say(Text.assemble(("Cause: ", "bold"), (diagnosis.cause, "bold red")))
     if diagnosis.evidence:
-        console.print(Text("Evidence:", "bold"))
+        terminal.say("Evidence:", "bold")
     for line in diagnosis.evidence:
-        printable = "".join(letter if letter.isprintable() else " " for letter in line)
-        encoded = printable.encode(console.encoding, "replace")
-        console.print(Text("  " + encoded.decode(console.encoding)))
-    console.print(Text.assemble(("Fix: ", "bold"), diagnosis.advice))
+        terminal.say(f"  {line}")
+    terminal.say(Text.assemble(("Fix: ", "bold"), diagnosis.advice))

@@ -6,10 +6,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from rich.console import Console
-
 from relight import api
 from relight.cli.display import Display, show_summary
+from relight.cli.terminal import Terminal
 from relight.cli.validate import show_understanding
 from relight.core.job_file import load_job, parse_setting
 from relight.core.result import Result
@@ -37,7 +36,7 @@ def predict(arguments: Namespace) -> int:
 
 def validate(arguments: Namespace) -> int:
     job = load_job(arguments.job, overrides(arguments))
-    show_understanding(job, prepare_training(job).source, Console(highlight=False))
+    show_understanding(job, prepare_training(job).source, Terminal())
     return 0
 
 

@@ -3,6 +3,7 @@
 import argparse
 import signal
 import sys
+import traceback
 from collections.abc import Sequence
 from pkgutil import resolve_name
 from types import FrameType
@@ -32,14 +33,17 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(arguments: argparse.Namespace) -> int:
+    from relight.cli.terminal import say
     from relight.core.errors import InputError, RelightError
-    from relight.core.redact import redact
 
     try:
         return int(resolve_name(f"relight.cli.{arguments.handler}")(arguments))
     except RelightError as error:
-        print(f"relight: {redact(str(error))}", file=sys.stderr)
+        say(f"relight: {error}", stderr=True)
         return BAD_INPUT if isinstance(error, InputError) else FAILED
+    except Exception:
+        say(traceback.format_exc().rstrip(), stderr=True)  # It may quote the user's text.
+        return FAILED
 
 
 class _Terminated(BaseException):

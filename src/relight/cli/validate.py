@@ -1,10 +1,10 @@
 """What `relight validate` prints: how the data was understood."""
 
-from rich.console import Console
 from rich.filesize import decimal
 from rich.table import Table
 from rich.text import Text
 
+from relight.cli.terminal import Terminal
 from relight.core.job import Job
 from relight.core.memory import estimate_memory
 from relight.data.base import Column, Source
@@ -13,7 +13,7 @@ PLAIN_FEATURES_SHOWN = 20
 OTHER_COLUMNS_SHOWN = 40
 
 
-def show_understanding(job: Job, source: Source, console: Console) -> None:
+def show_understanding(job: Job, source: Source, console: Terminal) -> None:
     schema = source.schema
     classes = (schema.target and schema.target.classes) or []
     memory = estimate_memory(
@@ -36,11 +36,11 @@ def show_understanding(job: Job, source: Source, console: Console) -> None:
     summary = Table.grid(padding=(0, 2))
     for name, fact in facts.items():
         if fact:
-            summary.add_row(Text(name, "bold"), _literal(fact))
+            summary.add_row(Text(name, "bold"), fact)
     console.print(summary)
     console.print(_column_table(source.columns))
     for notice in source.notices:
-        console.print(Text.assemble(("Note: ", "yellow"), _literal(notice)))
+        console.print(Text.assemble(("Note: ", "yellow"), notice))
 
 
 def _column_table(columns: list[Column]) -> Table:
@@ -51,12 +51,7 @@ def _column_table(columns: list[Column]) -> Table:
         plain = (column.type, column.role) == ("number", "feature")
         room[plain] -= 1
         if room[plain] >= 0 or column.role in ("target", "id"):
-            table.add_row(_literal(column.name), _literal(column.type), _literal(column.role))
+            table.add_row(column.name, column.type, column.role)
     if hidden := len(columns) - table.row_count:
         table.add_row(Text(f"and {hidden:,} more", "dim"))
     return table
-
-
-def _literal(text: str) -> Text:
-    """With neither markup nor terminal control codes."""
-    return Text("".join(letter if letter.isprintable() else " " for letter in text))

@@ -1,6 +1,5 @@
 """Turn a job file, or a flow's parameters, into a Job, or say exactly what is wrong."""
 
-import codecs
 import copy
 import os
 import tomllib
@@ -13,6 +12,7 @@ from pydantic import BaseModel, ValidationError
 from relight.core.errors import InputError
 from relight.core.job import Job
 from relight.core.job_mistakes import describe_mistakes, flags_given_for_numbers
+from relight.core.text import decode
 
 MAX_JOB_BYTES = 4 * 2**20
 PATH_KEYS = (
@@ -85,19 +85,10 @@ def _read_toml(path: Path) -> dict[str, Any]:
     if len(content) > MAX_JOB_BYTES:
         raise InputError(f"{path} is over {MAX_JOB_BYTES >> 20} MiB, too large for a job file.")
     try:
-        return tomllib.loads(_decode(content))
+        return tomllib.loads(decode(content))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         hint = " Put a Windows path in 'single quotes'." if b"\\" in content else ""
         raise InputError(f"{path} is not valid TOML: {error}.{hint}") from None
-
-
-def _decode(content: bytes) -> str:
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return content.decode("utf-16", errors="replace")
-    try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return content.decode("cp1252", errors="replace")
 
 
 def _set(tables: dict[str, Any], dotted: str, value: Any) -> None:

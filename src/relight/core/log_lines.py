@@ -1,6 +1,5 @@
 """Turns a raw log into the few lines worth matching, in time linear in its size."""
 
-import codecs
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -17,17 +16,6 @@ _OVERLAP = 400
 _REPEATS_KEPT = 20
 _FILTER_ABOVE = 500_000
 _NO_HEX_DIGITS = str.maketrans("", "", "0123456789abcdef")
-
-
-def decode(raw: bytes) -> str:
-    """Text from bytes in any encoding whose error messages are ASCII, UTF-16 and UTF-32 too."""
-    for mark in (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE):
-        if raw.startswith(mark):
-            return raw.decode("utf-32", "replace")
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return raw.decode("utf-16", "replace")
-    # Without a mark, wide encodings are ASCII between zero bytes.
-    return raw.replace(b"\0", b"").decode("utf-8-sig", "replace")
 
 
 def candidate_lines(text: str, words: Iterable[str]) -> list[str]:

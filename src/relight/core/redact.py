@@ -2,6 +2,7 @@
 
 import os
 import re
+from typing import Any
 
 MASK = "[redacted]"
 _SHORTEST_SECRET = 6
@@ -41,6 +42,15 @@ def redact(text: str) -> str:
     for pattern in _PATTERNS:
         text = pattern.sub(rf"\1{MASK}", text)
     return text
+
+
+def redact_values(value: Any) -> Any:
+    """`redact` for every text in nested dicts and lists."""
+    if isinstance(value, dict):
+        return {key: redact_values(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [redact_values(each) for each in value]
+    return redact(value) if isinstance(value, str) else value
 
 
 def _own_secrets() -> list[str]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from relight.core.result import Attempt, CheckResult, Result
+from relight.core.text import printable
 from relight.report.wording import CAUSES, counted, duration, figure, headline, outcome
 
 _MARKS = {"pass": "✅ pass", "warn": "⚠️ warn", "fail": "❌ fail", "skip": "skip"}
@@ -14,7 +15,7 @@ _MARKUP = re.compile(r"[\\`*_\[\]<>&|~#$!@]|^[-+=:]|(?<=\d)[.)](?= |$)|:(?=//)|(
 def escape_markdown(text: str) -> str:
     """One line that renders as `text`, in a paragraph, heading, list or table cell."""
     # Character references, since a backslash does not protect a bar in every table.
-    return _MARKUP.sub(lambda match: f"&#{ord(match[0])};", " ".join(text.split()))
+    return _MARKUP.sub(lambda match: f"&#{ord(match[0])};", printable(" ".join(text.split())))
 
 
 def health_markdown(checks: Sequence[CheckResult]) -> str:

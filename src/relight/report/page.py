@@ -5,6 +5,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from relight.core.text import printable
 from relight.report import wording
 from relight.report.charts import charts
 from relight.report.run_files import RUN_ROWS, read_run
@@ -42,8 +43,7 @@ def write_report(folder: Folder) -> None:
         charts=list(charts(run)),
         preview={name: values[:RUN_ROWS] for name, values in run.predictions.items()},
     )
-    # A file name or log line may hold bytes that are not text.
-    folder.write(REPORT, page.encode(errors="replace"))
+    folder.write(REPORT, printable(page))
 
 
 def _clock(time: float) -> str:
