@@ -5,6 +5,7 @@ import pytest
 from relight.flows.server import NO_TELEMETRY, start_server
 from support.clusters import cpu_cluster, gpu_cluster
 from support.machine import has_gpu
+from support.s3 import s3, s3_server  # noqa: F401
 from support.wheel import build_wheel
 
 NO_CLOUD = {"AWS_ENDPOINT_URL": "http://127.0.0.1:9", "AWS_EC2_METADATA_DISABLED": "true"}

@@ -83,7 +83,7 @@ def test_s1_from_python_and_changed_parameters_start_afresh(tmp_path):
     assert read_predictions(out / "previous")["prediction"].nunique() == 15
 
 
-def test_a_graph_is_written_to_and_read_from_an_object_store(tmp_path, s3_bucket):
+def test_a_graph_is_written_to_and_read_from_an_object_store(tmp_path, s3):
     points = np.random.default_rng(0).normal(size=(500, 6)).astype("float32")
     np.save(tmp_path / "points.npy", points)
     job = write_job(
@@ -91,14 +91,14 @@ def test_a_graph_is_written_to_and_read_from_an_object_store(tmp_path, s3_bucket
         data={"path": "points.npy"},
         model={"kind": "knn", "n_neighbors": 4},
         cluster=ON_CPUS,
-        output={"path": f"{s3_bucket}/graph", "chunk_rows": 200},
+        output={"path": f"{s3.url}/graph", "chunk_rows": 200},
     )
     Command("run", job).finish()
-    graph = relight.load_graph(f"{s3_bucket}/graph")
+    graph = relight.load_graph(f"{s3.url}/graph")
     distances = np.linalg.norm(points[:, None] - points, axis=2)
     nearest = np.sort(np.argsort(distances, axis=1)[:, 1:5], axis=1)
     np.testing.assert_array_equal(np.sort(graph.indices.reshape(500, 4), axis=1), nearest)
-    folder = Folder(f"{s3_bucket}/graph")
+    folder = Folder(f"{s3.url}/graph")
     assert json.loads(folder.read("events.jsonl").splitlines()[-1])["event"] == "finished"
     assert folder.exists("report.html") and not folder.exists(".lock")
 
