@@ -15,7 +15,7 @@ from prefect.types.entrypoint import EntrypointType
 from prefect.utilities.callables import parameter_schema
 
 from relight.core.job import Job
-from relight.core.job_secrets import secrets_of, without_secrets
+from relight.core.job_secrets import has_secrets, without_secrets
 from relight.core.nightly_spec import ScheduleSpec
 from relight.flows.doctor import doctor
 from relight.flows.predict import predict
@@ -54,7 +54,7 @@ def _nightly(path: Path, job: Job) -> RunnerDeployment:
         job.schedule,
         description=f"Retrains {escape_markdown(job.name)}, and predicts with its champion.",
         parameters=without_secrets(job.model_dump(mode="json"))
-        | ({"secrets_from": str(path)} if secrets_of(job) else {}),
+        | ({"secrets_from": str(path)} if has_secrets(job) else {}),
     )
 
 

@@ -62,7 +62,8 @@ def launch(
         guarded = copy.copy(resolve_name(f"{flow}:{name}"))
         guarded.on_running_hooks = [*guarded.on_running_hooks, _running]
         try:
-            result: Result = guarded(**_shown(parameters))
+            # Prefect shows parameters to everyone. The flow works from the prepared job instead.
+            result: Result = guarded(**without_secrets(parameters))
         except RunFailedError as error:
             if error.result.cause == "input":
                 raise InputError(str(error)) from error
@@ -74,15 +75,6 @@ def launch(
                 settle.force_state(run_id, Cancelled(message="Stopped by a signal."))
             raise
     return result
-
-
-def _shown(parameters: dict[str, Any]) -> dict[str, Any]:
-    """Prefect shows parameters to everyone. The flow works from the prepared job instead."""
-    shown = without_secrets(parameters)
-    for name in ("data", "output"):
-        if path := shown.get(name, {}).get("path"):
-            shown[name] = shown[name] | {"path": redact(path)}
-    return shown
 
 
 def _running(flow: object, flow_run: object, state: object) -> None:

@@ -10,7 +10,7 @@ from prefect.states import Completed
 from relight.core.data_spec import BlobsData, DataSpec
 from relight.core.job import ClusterSpec, OutputSpec, RecoverySpec
 from relight.core.job_file import load_job, parse_job
-from relight.core.job_secrets import secrets_of
+from relight.core.job_secrets import secrets_for
 from relight.core.model_spec import KMeansSpec, ModelSpec
 from relight.core.nightly_spec import PromotionSpec, ScheduleSpec
 from relight.core.result import Result
@@ -52,7 +52,7 @@ def retrain(
         promotion: When the challenger replaces the champion.
         overrides: Single values to change, such as {"model.n_clusters": 8}.
         date: The day to run for, such as 2026-01-31. Default: the day it was scheduled for.
-        secrets_from: A job file that holds data.storage_options and cluster.options.
+        secrets_from: A job file that holds the options and the credentials of URLs.
         drill: A fault to rehearse, such as kill-worker.
     """
     tables: dict[str, Any] = {"name": name, "data": data, "model": model, "cluster": cluster}
@@ -60,7 +60,7 @@ def retrain(
     with Outcome(name) as outcome:
         job = parse_job(tables, overrides)
         if secrets_from:
-            job = parse_job(dict(job), secrets_of(load_job(secrets_from)))
+            job = parse_job(dict(job), secrets_for(job, load_job(secrets_from)))
         outcome.name, lock = job.name, registered_name(job.name)
         waiting = cache(partial(tell, "queued", "Waiting for another night of this model."))
         # Each night must meet the champion that the one before it left.

@@ -4,20 +4,22 @@ import errno
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from distributed.comm.core import CommClosedError
-from prefect import task
+from prefect import Task, task
 from prefect.cache_policies import NO_CACHE
 
 from relight.cluster.drills import inject
 from relight.cluster.link import Sender
 from relight.core.drill import Drill
+from relight.core.error_secrets import redacting_errors
 from relight.core.job import Job
 from relight.core.plan import Plan
 from relight.engines.base import Compute
 from relight.store.folder import Folder
 
+P = ParamSpec("P")
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -32,13 +34,17 @@ def _may_pass(_task: Any, _run: Any, state: Any) -> bool:
     return error.errno in _HICCUPS
 
 
-stage = task(
+_as_stage = task(
     cache_policy=NO_CACHE,
     persist_result=False,
     retries=2,
     retry_delay_seconds=[1, 5],
     retry_condition_fn=_may_pass,
 )
+
+
+def stage(function: Callable[P, R]) -> Task[P, R]:
+    return _as_stage(redacting_errors(function))
 
 
 class Site:

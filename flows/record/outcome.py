@@ -2,7 +2,6 @@
 
 from contextlib import ExitStack
 from datetime import date
-from difflib import get_close_matches
 from types import TracebackType
 from typing import Any, Self
 
@@ -14,10 +13,12 @@ from prefect.states import Failed
 
 from relight.cluster.link import Message
 from relight.core.dated_paths import day_of
+from relight.core.error_secrets import redacted_error
 from relight.core.errors import InputError
 from relight.core.job import Job
 from relight.core.redact import redact
 from relight.core.result import Result
+from relight.core.suggestions import did_you_mean
 from relight.flows.record.journal import listener
 from relight.flows.record.settle import force_state
 from relight.flows.record.ui import announce_failure, publish
@@ -39,15 +40,17 @@ class Outcome:
 
     def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
         self._stack.close()
-        if self._reported or not isinstance(error, Exception):
+        if not isinstance(error, Exception):
             return
-        result = Result(name=self.name, status="failed", path="", flow_run_id=flow_run.get_id())
-        result.cause = "input" if isinstance(error, InputError) else "unknown"
-        result.verdict = redact(str(error))
-        publish(result.model_dump(mode="json"))
-        announce_failure(result)
-        if isinstance(error, InputError) and str(error) != result.verdict:
-            raise InputError(result.verdict) from None
+        clean = redacted_error(error)  # Prefect keeps its message and its traceback.
+        if not self._reported:
+            result = Result(name=self.name, status="failed", path="", flow_run_id=flow_run.get_id())
+            result.cause = "input" if isinstance(error, InputError) else "unknown"
+            result.verdict = redact(str(clean))
+            publish(result.model_dump(mode="json"))
+            announce_failure(result)
+        if clean is not error:
+            raise clean from clean.__cause__
 
     def _hear(self, message: Message) -> None:
         self._reported |= message["event"] == "finished"
@@ -58,8 +61,7 @@ def explain_crash(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) ->
     """Prefect crashes a run with an unknown parameter before the flow can say what is wrong."""
     known = list(flow.parameters.properties)
     if unknown := [key for key in flow_run.parameters if key not in known]:
-        nearest = get_close_matches(unknown[0], known, n=1, cutoff=0)[0]
-        message = f"{unknown[0]}: unknown parameter. Did you mean {nearest}? Valid ones: "
+        message = f"{unknown[0]}: unknown parameter.{did_you_mean(unknown[0], known)} Valid ones: "
         force_state(str(flow_run.id), Failed(message=f"{message}{', '.join(known)}."))
 
 

@@ -12,6 +12,7 @@ from prefect.runtime import deployment, flow_run, task_run
 from prefect.states import Cancelled
 
 from relight.cluster.checks.versions import versions
+from relight.core.error_secrets import redacting_errors
 from relight.core.errors import RunFailedError, StorageError
 from relight.core.redact import redact
 from relight.core.result import Result
@@ -58,6 +59,7 @@ def recorded(work: Work) -> Iterator[tuple[RunFolder, Journal]]:
 
 
 @task(cache_policy=NO_CACHE, persist_result=False)
+@redacting_errors
 def report(run: RunFolder, journal: Journal) -> UUID:
     """Returns its own id."""
     result = journal.result

@@ -4,18 +4,28 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from pydantic import SecretStr
+
+from relight.core.credentials import without_credentials
+from relight.core.error_secrets import redacting_errors
 from relight.core.job import Job
 from relight.core.job_file import load_job, parse_job
+from relight.core.redact import redact_values
 from relight.core.result import Result
 from relight.engines import catalog
 from relight.engines.base import Model
 from relight.flows import prepare
 from relight.flows.launch import launch
+from relight.flows.work import Work
 
 Location = str | os.PathLike[str]
 OnEvent = Callable[[dict[str, Any]], None]
 
+_outputs: dict[str, SecretStr] = {}
+"""This process's output URLs by their `Result.path`, which has no credentials."""
 
+
+@redacting_errors
 def run(
     job: Job | Mapping[str, Any] | Location,
     *,
@@ -36,9 +46,10 @@ def run(
         job = parse_job(dict(job), overrides)
     prepare.prepare_drill(drill, job)
     parameters = job.model_dump(exclude={"schedule", "promotion"}) | {"drill": drill}
-    return launch(prepare.prepare_training(job), parameters, on_event)
+    return _launch(prepare.prepare_training(job), parameters, on_event)
 
 
+@redacting_errors
 def predict(
     model: Location,
     data: Location | Mapping[str, Any],
@@ -52,14 +63,30 @@ def predict(
     `data` is a path, or a job's `[data]` table as a dict.
     """
     tables = {"data": dict(data) if isinstance(data, Mapping) else {"path": os.fspath(data)}}
-    work = prepare.prepare_prediction(os.fspath(model), tables, _with_output(overrides, out))
+    work = prepare.prepare_prediction(_located(model), tables, _with_output(overrides, out))
     parameters = work.job.model_dump(include={"data", "cluster", "recovery", "output"})
-    return launch(work, parameters | {"model": work.model.url}, on_event)
+    return _launch(work, parameters | {"model": work.model.url}, on_event)
 
 
+@redacting_errors
 def load_model(path: Location) -> Model:
     """Open a model's folder, its run's folder, or `name@champion`. This needs no cluster."""
-    return catalog.load_model(prepare.model_folder(os.fspath(path)))
+    return catalog.load_model(prepare.model_folder(_located(path)))
+
+
+def _launch(work: Work, parameters: dict[str, Any], on_event: OnEvent | None) -> Result:
+    url = (work.job.output.path or "").rstrip("/")
+    if url != (public := without_credentials(url)):
+        _outputs[public] = SecretStr(url)
+    return launch(work, parameters, on_event and (lambda event: on_event(redact_values(event))))
+
+
+def _located(path: Location) -> str:
+    text = os.fspath(path)
+    for public, url in _outputs.items():
+        if f"{text}/".startswith(f"{public}/"):
+            return url.get_secret_value() + text.removeprefix(public)
+    return text
 
 
 def _with_output(overrides: Mapping[str, Any] | None, out: Location | None) -> dict[str, Any]:

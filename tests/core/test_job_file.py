@@ -65,7 +65,7 @@ def test_paths_are_relative_to_the_file_but_overrides_to_the_caller(tmp_path, mo
         (b"[data\n", "not valid TOML.*line 1"),
         (b'[data]\npath = "C:\\Users\\x.csv"', "single quotes"),
         (b"#" * (MAX_JOB_BYTES + 1), "too large"),
-        (b"a = " + b"[" * 5000, "not valid TOML"),
+        (b"a = " + b"[" * 5000, "over 32 deep"),
     ],
     ids=["missing", "syntax", "backslashes", "huge", "nested"],
 )

@@ -23,12 +23,13 @@ def retrain(arguments: Namespace) -> int:
     prepare_drill(arguments.drill, job)
     parameters = job.model_dump() | {"date": day.isoformat(), "drill": arguments.drill}
     with Display(verbose=arguments.verbose) as display:
-        result = launch(prepare_night(job, day), parameters, display.show, name="retrain")
+        night = prepare_night(job, day)
+        result = launch(night, parameters, display.show, name="retrain")
     if not result.attempts:
         _say("Skipped.")
         return 0
     show_summary(result)
-    gate = Promotion.model_validate_json(Folder(result.path).read(PROMOTION))
+    gate = Promotion.model_validate_json(Folder(str(night.job.output.path)).read(PROMOTION))
     _say(f"Version {gate.version}: {gate.summary}")
     return 0
 

@@ -1,12 +1,16 @@
 """What `relight validate` prints: how the data was understood."""
 
+from datetime import datetime
+
 from rich.filesize import decimal
 from rich.table import Table
 from rich.text import Text
 
 from relight.cli.terminal import Terminal
+from relight.core.cron import next_time
 from relight.core.job import Job
 from relight.core.memory import estimate_memory
+from relight.core.nightly_spec import ScheduleSpec
 from relight.data.base import Column, Source
 
 PLAIN_FEATURES_SHOWN = 20
@@ -32,6 +36,7 @@ def show_understanding(job: Job, source: Source, console: Terminal) -> None:
         if job.test_fraction
         else "",
         "Memory": f"{decimal(memory.resident)} in full, {decimal(memory.minimum)} if streamed",
+        "Schedule": _schedule(job.schedule) if "schedule" in job.model_fields_set else "",
     }
     summary = Table.grid(padding=(0, 2))
     for name, fact in facts.items():
@@ -41,6 +46,12 @@ def show_understanding(job: Job, source: Source, console: Terminal) -> None:
     console.print(_column_table(source.columns))
     for notice in source.notices:
         console.print(Text.assemble(("Note: ", "yellow"), notice))
+
+
+def _schedule(schedule: ScheduleSpec) -> str:
+    first = next_time(schedule.cron, datetime.now(schedule.zone))
+    times = (f"{each:%a %Y-%m-%d %H:%M}" for each in (first, next_time(schedule.cron, first)))
+    return f"{', then '.join(times)} ({schedule.timezone})"
 
 
 def _column_table(columns: list[Column]) -> Table:

@@ -9,6 +9,7 @@ from distributed import SpecCluster, Status
 from distributed.deploy.cluster import Cluster
 
 from relight.cluster.workers import await_start
+from relight.core.credentials import revealed
 from relight.core.diagnosis import diagnose_text
 from relight.core.errors import DiagnosedError, InputError
 from relight.core.evidence import Diagnosis
@@ -40,7 +41,7 @@ def start_cluster_class(spec: ClusterSpec, plan: Plan, cleanup: ExitStack) -> An
     protocol = {"protocol": plan.protocol} if spec.protocol != "auto" or spec.names_ucx else {}
     try:
         with dask.config.set(_SSH_CONFIG if _is_ssh(spec.cluster_class) else {}):
-            cluster = start(**spec.options | protocol)
+            cluster = start(**revealed(spec.options) | protocol)
         cleanup.callback(_close, cluster)
         if spec.n_workers:
             with suppress(NotImplementedError):  # SSHCluster has one size.

@@ -8,6 +8,7 @@ import dask
 from distributed import LocalCluster
 
 from relight.cluster.machine import coarse, gpus_of, installed, usable_memory
+from relight.core.credentials import revealed
 from relight.core.job import ClusterSpec, byte_count
 from relight.core.plan import Plan
 from relight.core.startup import import_quickly
@@ -31,7 +32,7 @@ DASK_CONFIG = {
 def start_local_cluster(spec: ClusterSpec, plan: Plan, scratch: Path) -> LocalCluster:
     assert plan.n_workers, "a local plan has a size"
     planned = {"protocol", "n_workers"} if spec.names_ucx else {"n_workers"}
-    given = {key: value for key, value in spec.options.items() if key not in planned}
+    given = {key: value for key, value in revealed(spec.options).items() if key not in planned}
     dask.config.set(DASK_CONFIG)
     if installed("bokeh"):
         import_quickly(["distributed.dashboard.scheduler"])

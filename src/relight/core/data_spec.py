@@ -1,10 +1,11 @@
 """The `[data]` table of a job."""
 
 import codecs
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
+from relight.core.credentials import Options, Url
 from relight.core.table import Table, choice
 from relight.core.time_zones import TimeZone
 
@@ -37,7 +38,7 @@ class FilesData(Table):
     """Files that the workers read."""
 
     kind: Literal["files"] = "files"
-    path: str = Field(min_length=1, description="A file, folder, glob or fsspec URL.")
+    path: Url = Field(min_length=1, description="A file, folder, glob or fsspec URL.")
     target: str | None = Field(
         None, description="The column to predict; for KMeans, the true labels to score against."
     )
@@ -92,7 +93,7 @@ class FilesData(Table):
     timezone: TimeZone | None = Field(
         None, description="The zone of time stamps that have none, such as America/New_York."
     )
-    storage_options: dict[str, Any] = Field(
+    storage_options: Options = Field(
         {}, description="Arguments for the fsspec file system, such as endpoint_url."
     )
 

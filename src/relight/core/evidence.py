@@ -1,8 +1,12 @@
 """What is known about a failure, and what is concluded from it."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel
+from pydantic import AfterValidator, BaseModel
+
+from relight.core.redact import redact
+
+Redacted = Annotated[str, AfterValidator(redact)]
 
 Cause = Literal[
     "nccl",
@@ -21,9 +25,9 @@ Cause = Literal[
 
 class Diagnosis(BaseModel):
     cause: Cause
-    evidence: list[str]
+    evidence: list[Redacted]
     """The lines that decided it, the most telling first."""
-    advice: str
+    advice: Redacted
     """The permanent fix."""
     settings: dict[str, str] = {}
     """NCCL or UCX variables that the evidence points to."""

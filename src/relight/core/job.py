@@ -1,9 +1,10 @@
 """A job: what to learn, from which data, on which cluster."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from relight.core.credentials import Options, Url
 from relight.core.data_spec import DataSpec
 from relight.core.model_spec import ModelSpec, XGBoostSpec
 from relight.core.nightly_spec import PromotionSpec, ScheduleSpec
@@ -48,7 +49,7 @@ class ClusterSpec(Table):
     n_workers: int | None = Field(None, ge=1, description="Default: one per GPU, or by cores.")
     memory_limit: Size | None = Field(None, description="Host memory per worker, such as '4GiB'.")
     gpu_memory_limit: Size | None = Field(None, description="GPU memory per worker.")
-    address: str | None = Field(None, description="Attach to the scheduler at this address.")
+    address: Url | None = Field(None, description="Attach to the scheduler at this address.")
     scheduler_file: str | None = Field(None, description="Attach to the scheduler in this file.")
     tls: TLSSpec | None = Field(None, description="Certificates for a tls:// scheduler.")
     restart_workers: bool = Field(
@@ -57,7 +58,7 @@ class ClusterSpec(Table):
     cluster_class: str | None = Field(
         None, description="Start this Dask cluster class, such as dask_jobqueue.SLURMCluster."
     )
-    options: dict[str, Any] = Field({}, description="Arguments for the cluster class.")
+    options: Options = Field({}, description="Arguments for the cluster class.")
 
     @property
     def attached(self) -> bool:
@@ -99,7 +100,7 @@ class RecoverySpec(Table):
 class OutputSpec(Table):
     """Where results go."""
 
-    path: str | None = Field(None, description="The run's folder, or an fsspec URL.")
+    path: Url | None = Field(None, description="The run's folder, or an fsspec URL.")
     predictions: bool = Field(
         True, description="false only fits and scores, as for an index that serves other queries."
     )

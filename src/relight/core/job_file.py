@@ -9,10 +9,12 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from relight.core.error_secrets import redacting_errors
 from relight.core.errors import InputError
 from relight.core.job import Job
 from relight.core.job_mistakes import describe_mistakes, flags_given_for_numbers
 from relight.core.text import decode
+from relight.core.toml_limits import MAX_DEPTH, check_depth, check_toml, too_deep
 
 MAX_JOB_BYTES = 4 * 2**20
 PATH_KEYS = (
@@ -25,6 +27,7 @@ PATH_KEYS = (
 )
 
 
+@redacting_errors
 def load_job(path: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> Job:
     """Read a TOML job. Its own paths are relative to the file; those in `overrides` are not."""
     path = Path(path).expanduser()
@@ -35,6 +38,7 @@ def load_job(path: str | os.PathLike[str], overrides: Mapping[str, Any] | None =
 
 def parse_job(tables: Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> Job:
     """Build a job from its tables. `overrides` sets single values by dotted key."""
+    check_depth(tables, "The job")
     given = {
         key: value.model_dump() if isinstance(value, BaseModel) else copy.deepcopy(value)
         for key, value in tables.items()
@@ -44,6 +48,7 @@ def parse_job(tables: Mapping[str, Any], overrides: Mapping[str, Any] | None = N
         raise InputError('overrides must be a table, such as {"model.n_clusters": 8}')
     for key, value in (overrides or {}).items():
         _set(given, key, value)
+    check_depth(given, "The job")
     _settle_kinds(given)
     _anchor_paths(given, Path.cwd())
     try:
@@ -61,8 +66,10 @@ def parse_setting(text: str) -> tuple[str, Any]:
     if not equals or not key.strip():
         raise InputError(f"--set takes KEY=VALUE, such as model.n_clusters=8; got {text!r}")
     try:
-        parsed = tomllib.loads(f"value = {value}")["value"]
-    except tomllib.TOMLDecodeError:
+        if "\n" in value or value.lstrip().startswith(("[", "{")):  # No other value holds a key.
+            check_toml(value, "--set")
+        parsed = _parse_toml(f"value = {value}", "--set")["value"]
+    except ValueError:
         return key.strip(), value
     # A folder named 2026-01-31 is not a date.
     return key.strip(), parsed if isinstance(parsed, int | float | str | list | dict) else value
@@ -84,15 +91,25 @@ def _read_toml(path: Path) -> dict[str, Any]:
         raise InputError(f"Cannot read the job file {path}: {error.strerror}.") from None
     if len(content) > MAX_JOB_BYTES:
         raise InputError(f"{path} is over {MAX_JOB_BYTES >> 20} MiB, too large for a job file.")
+    check_toml(text := decode(content), str(path))
     try:
-        return tomllib.loads(decode(content))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        return _parse_toml(text, str(path))
+    except ValueError as error:
         hint = " Put a Windows path in 'single quotes'." if b"\\" in content else ""
         raise InputError(f"{path} is not valid TOML: {error}.{hint}") from None
 
 
+def _parse_toml(text: str, where: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except RecursionError:
+        raise too_deep(where) from None
+
+
 def _set(tables: dict[str, Any], dotted: str, value: Any) -> None:
-    *parents, last = str(dotted).split(".")
+    *parents, last = str(dotted).split(".", MAX_DEPTH)
+    if len(parents) == MAX_DEPTH:
+        raise InputError(f"Cannot set {dotted:.40}...: it has over {MAX_DEPTH} dotted parts.")
     for parent in parents:
         tables = tables.setdefault(parent, {})
         if not isinstance(tables, dict):

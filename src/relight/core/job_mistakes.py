@@ -1,21 +1,25 @@
 """Say what is wrong with a job: the key, and the nearest valid one."""
 
-import difflib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
 
+from relight.core.credentials import concealed
 from relight.core.job import Job
+from relight.core.redact import MASK, redact
+from relight.core.suggestions import did_you_mean
+
+MOST_MISTAKES = 20
 
 
 def describe_mistakes(error: ValidationError) -> Iterator[str]:
-    for mistake in error.errors():
+    for mistake in error.errors()[:MOST_MISTAKES]:
         key, table = _locate(mistake["loc"])
         given, context = mistake["input"], mistake.get("ctx", {})
         match mistake["type"]:
             case "extra_forbidden":
-                yield f"{key}: unknown key. {_suggest_key(key, table)}"
+                yield f"{key}: unknown key.{_suggest_key(key, table)}"
             case "missing":
                 yield f"{key}: this is required."
             case "union_tag_not_found":
@@ -28,9 +32,11 @@ def describe_mistakes(error: ValidationError) -> Iterator[str]:
             case "value_error":
                 yield f"{key}: {context['error']}." if key else f"{context['error']}."
             case "model_type" | "model_attributes_type":
-                yield f"{key}: must be a table, not {given!r:.80}."
+                yield f"{key}: must be a table, not {_quoted(key, given)}."
             case _:
-                yield f"{key}: {mistake['msg'].removeprefix('Input ')}, not {given!r:.80}."
+                yield f"{key}: {mistake['msg'].removeprefix('Input ')}, not {_quoted(key, given)}."
+    if error.error_count() > MOST_MISTAKES:
+        yield f"There are {error.error_count() - MOST_MISTAKES:,} more mistakes."
 
 
 def flags_given_for_numbers(given: Mapping[str, Any], table: BaseModel, at: str = "") -> list[str]:
@@ -78,18 +84,17 @@ def _suggest_key(dotted: str, table: type[BaseModel]) -> str:
     for name in Job.model_fields:
         for other in _tables(Job, name):
             if key in other.model_fields and name != prefix:
-                return f"Did you mean {name}.{key}?"
+                return f" Did you mean {name}.{key}?"
     valid = list(table.model_fields)
-    return f"Did you mean {prefix}{dot}{_nearest(key, valid)}? Valid keys: {', '.join(valid)}."
+    return f"{did_you_mean(key, valid, prefix + dot)} Valid keys: {', '.join(valid)}."
 
 
 def _not_a_choice(key: str, given: Any, expected: str) -> str:
     choices = expected.split("'")[1::2]
-    nearest = _nearest(str(given), choices)
-    return f"{key}: {given!r:.80} is not one of {', '.join(choices)}. Did you mean {nearest}?"
+    hint = did_you_mean(str(given), choices)
+    return f"{key}: {_quoted(key, given)} is not one of {', '.join(choices)}.{hint}"
 
 
-def _nearest(word: str, choices: Iterable[str]) -> str:
-    return max(
-        choices, key=lambda each: difflib.SequenceMatcher(None, word.lower()[:80], each).ratio()
-    )
+def _quoted(key: str, given: Any) -> str:
+    """Secrets go first, since half of one could not be recognised."""
+    return MASK if key.endswith("options") else redact(repr(concealed(given)))[:80]

@@ -1,11 +1,11 @@
 """The `[schedule]` and `[promotion]` tables of a job, which nightly retraining reads."""
 
-from datetime import UTC, datetime, tzinfo
+from datetime import tzinfo
 from typing import Annotated, Literal
 
-from cronsim import CronSim, CronSimError
-from pydantic import Field, field_validator
+from pydantic import AfterValidator, Field
 
+from relight.core.cron import checked_cron
 from relight.core.table import Table, choice
 from relight.core.time_zones import TimeZone, zone_named
 
@@ -24,7 +24,9 @@ Metric = Literal[
 class ScheduleSpec(Table):
     """When the job's nightly deployment runs."""
 
-    cron: str = Field("0 2 * * *", description="Minute, hour, day, month and weekday.")
+    cron: Annotated[str, AfterValidator(checked_cron)] = Field(
+        "0 2 * * *", description="Minute, hour, day, month and weekday."
+    )
     timezone: TimeZone = Field(
         "UTC", description="For the schedule and for {date} in paths, such as Europe/Paris."
     )
@@ -32,19 +34,6 @@ class ScheduleSpec(Table):
     @property
     def zone(self) -> tzinfo:
         return zone_named(self.timezone)
-
-    @field_validator("cron")
-    @classmethod
-    def _five_fields(cls, cron: str) -> str:
-        try:
-            if len(cron.split()) != 5:
-                raise CronSimError("it needs five fields")
-            CronSim(cron, datetime.now(UTC))
-        except CronSimError as error:
-            raise ValueError(
-                f'{cron!r} is not a cron expression, such as "0 2 * * *": {str(error).lower()}'
-            ) from None
-        return cron
 
 
 class PromotionSpec(Table):

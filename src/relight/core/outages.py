@@ -8,8 +8,8 @@ from typing import TypeVar
 
 from tenacity import RetryCallState, Retrying, retry_if_exception, wait_exponential, wait_random
 
+from relight.core.credentials import without_credentials
 from relight.core.errors import OutageError
-from relight.core.filesystems import without_credentials
 
 T = TypeVar("T")
 

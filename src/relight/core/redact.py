@@ -1,8 +1,9 @@
-"""Removes secrets from text that may end up in a bug report."""
+"""Removes secrets from text, by their form and by their value."""
 
 import os
 import re
 from typing import Any
+from urllib.parse import quote, unquote
 
 MASK = "[redacted]"
 _SHORTEST_SECRET = 6
@@ -34,10 +35,12 @@ _PATTERNS = [
     )
 ]
 
+_remembered: set[str] = set()
+
 
 def redact(text: str) -> str:
-    """The text without credentials, tokens, keys or this process's secret variables."""
-    for secret in sorted(_own_secrets(), key=len, reverse=True):
+    """The text without credentials, tokens, keys, or any secret that this process holds."""
+    for secret in sorted([*_remembered, *_secret_variables()], key=len, reverse=True):
         text = text.replace(secret, MASK)
     for pattern in _PATTERNS:
         text = pattern.sub(rf"\1{MASK}", text)
@@ -53,12 +56,28 @@ def redact_values(value: Any) -> Any:
     return redact(value) if isinstance(value, str) else value
 
 
-def _own_secrets() -> list[str]:
+def remember(secret: str) -> None:
+    """Remove this from all later text, however a URL or a repr spells it."""
+    in_url = quote(secret, safe="", errors="replace")
+    _remembered.update(filter(_is_telling, (secret, unquote(secret), in_url, repr(secret)[1:-1])))
+
+
+def secrets_in(text: str) -> list[str]:
+    """Those that their form gives away."""
+    matches = (match for pattern in _PATTERNS for match in pattern.finditer(text))
+    return [match[0].removeprefix(match[1]).strip("\"'") for match in matches]
+
+
+def is_secret_name(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name)) and not _NOT_SECRET_NAME.search(name)
+
+
+def _secret_variables() -> list[str]:
     return [
-        value
-        for name, value in os.environ.items()
-        if len(value) >= _SHORTEST_SECRET
-        and _SECRET_NAME.search(name)
-        and not _NOT_SECRET_NAME.search(name)
-        and value not in MASK
+        value for name, value in os.environ.items() if _is_telling(value) and is_secret_name(name)
     ]
+
+
+def _is_telling(secret: str) -> bool:
+    """A shorter one would be found in every other word."""
+    return len(secret) >= _SHORTEST_SECRET and secret not in MASK

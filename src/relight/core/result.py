@@ -1,10 +1,11 @@
 """A run's outcome, as stored in `result.json`."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel
+from pydantic import AfterValidator, BaseModel
 
-from relight.core.evidence import Cause, Diagnosis
+from relight.core.credentials import without_credentials
+from relight.core.evidence import Cause, Diagnosis, Redacted
 from relight.core.plan import Plan
 
 Metrics = dict[str, float | list[float]]
@@ -13,8 +14,8 @@ Metrics = dict[str, float | list[float]]
 class CheckResult(BaseModel):
     name: str
     status: Literal["pass", "warn", "fail", "skip"]
-    evidence: str
-    fix: str = ""
+    evidence: Redacted
+    fix: Redacted = ""
     seconds: float = 0.0
     diagnosis: Diagnosis | None = None
     """Set on a failure, for the recovery policy."""
@@ -41,7 +42,7 @@ class Attempt(BaseModel):
 class Result(BaseModel):
     name: str
     status: Literal["completed", "failed", "cancelled"]
-    path: str
+    path: Annotated[str, AfterValidator(without_credentials)]
     """The run's folder."""
     rows: int | None = None
     metrics: Metrics = {}

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
 
+from relight.core.credentials import revealed
 from relight.core.data_spec import FilesData
 from relight.core.errors import InputError
 from relight.data.base import Dataset, Mapper, Source, SplitBy
@@ -41,7 +42,7 @@ class FileSource(Source):
     ) -> None:
         """A first row that holds all the `expected` names is a header, even if they are numbers."""
         self._spec, self._check = spec, check
-        files, ignored = data_files(list_files(spec.path, spec.storage_options), spec)
+        files, ignored = data_files(list_files(spec.path, revealed(spec.storage_options)), spec)
         size = sum(file.size for file in files)
         small = size <= SMALL_BYTES and len(files) <= SMALL_FILES
         self._files = [file.with_digest() for file in files] if small else files

@@ -5,7 +5,15 @@ from collections.abc import Iterable, Sequence
 
 from relight.core.result import Attempt, CheckResult, Result
 from relight.core.text import printable
-from relight.report.wording import CAUSES, counted, duration, figure, headline, outcome
+from relight.report.wording import (
+    CAUSES,
+    counted,
+    duration,
+    figure,
+    headline,
+    named_workers,
+    outcome,
+)
 
 _MARKS = {"pass": "✅ pass", "warn": "⚠️ warn", "fail": "❌ fail", "skip": "skip"}
 # What makes markup anywhere in a line, what does so at its start, and what makes a bare link.
@@ -39,7 +47,7 @@ def failure_markdown(attempt: Attempt) -> str:
     diagnosis = attempt.diagnosis
     if diagnosis and diagnosis.evidence:
         parts += ["**Evidence**", _bullets(diagnosis.evidence)]
-    parts += _labelled("Workers at fault", ", ".join(diagnosis.suspects) if diagnosis else None)
+    parts += _labelled("At fault", named_workers(diagnosis.suspects) if diagnosis else None)
     parts += _labelled("Remedy", attempt.remedy)
     parts += _labelled("Permanent fix", diagnosis.advice if diagnosis else None)
     return "\n\n".join(parts)

@@ -5,6 +5,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from relight.core.error_secrets import redacting_errors
 from relight.core.text import printable
 from relight.report import wording
 from relight.report.charts import charts
@@ -14,6 +15,7 @@ from relight.store.folder import Folder
 from relight.store.run_folder import REPORT
 
 
+@redacting_errors
 def write_report(folder: Folder) -> None:
     """Write report.html from the files in a run's folder."""
     run = read_run(folder)
@@ -29,6 +31,7 @@ def write_report(folder: Folder) -> None:
         "figure": wording.figure,
         "duration": wording.duration,
         "counted": wording.counted,
+        "named_workers": wording.named_workers,
         "clock": _clock,
         "cell": _cell,
     }

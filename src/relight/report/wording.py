@@ -38,6 +38,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def named_workers(names: list[str]) -> str:
+    """Local workers are named 0, 1 and so on, which alone would read as a count."""
+    return ", ".join(f"worker {name}" for name in names)
+
+
 def headline(result: Result) -> str:
     if result.status != "completed":
         return result.status.capitalize()
