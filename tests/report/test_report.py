@@ -22,12 +22,12 @@ from relight.report.markdown import (
     summary_markdown,
 )
 from relight.report.page import write_report
-from relight.report.svg import Axis
 from relight.report.timeline import lanes
 from relight.store.bundle import Bundle
 from relight.store.folder import Folder
 
 MARKUP = '<img src=x> "><script>a</script> **b** [c](d) `e` | f &amp; _g_ ~~h~~ \\'
+FIRST_COLOURS = ("#1f77b4", "#ff7f0e", "#2ca02c")
 
 
 class Page(HTMLParser):
@@ -119,8 +119,8 @@ def test_clusters_are_drawn_at_any_width(tmp_path, features, sampled):
     page = report(tmp_path, recovered("x"), KMeansSpec(), state, map(str, range(features)))
     html = (tmp_path / "report.html").read_text()
     assert "Convergence" in page.text
-    assert html.count('class="dots') == 3
-    assert "nan" not in html.replace("Permanent", "")
+    assert all(f"fill: {colour}; fill-opacity: 0.7" in html for colour in FIRST_COLOURS)
+    assert "nan" not in page.text.replace("Permanent", "").replace("dominant", "")
 
 
 def test_components_and_neighbours_are_drawn(tmp_path):
@@ -147,20 +147,32 @@ def test_the_timeline_leaves_out_earlier_runs_in_the_folder():
     assert first.checkpoints == [40]
 
 
-@pytest.mark.parametrize("values", [[0], [7, 7], [1e-9, 3e-9], [8.9176e12, 8.92e12], [-5, 1e5]])
-def test_ticks_can_be_told_apart(values):
-    labels = [label for _, label in Axis.covering("", values).ticks()]
-    assert 2 <= len(set(labels)) == len(labels) <= 7
+@pytest.mark.parametrize(
+    "values", [[0.0], [7e18, 7e18], [1e-9, 3e-9], [-5.0, float("inf")], [float("nan")]]
+)
+def test_any_predictions_and_losses_are_drawn(tmp_path, values):
+    state, columns = Bundle({"history": [None, None]}), {"prediction": values}
+    page = report(tmp_path, recovered("x"), XGBoostSpec(), state, predictions=columns)
+    assert page.tags.count("svg") == 1 and "Loss" not in page.text
 
 
-def test_the_page_needs_no_heavy_library(tmp_path):
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", ["$a$", r"$\frac{$", "<b>&amp;-->", "価格", "a\x1b[2J"])
+def test_a_name_in_a_plot_stays_text(tmp_path, name):
+    state = Bundle({"importance": {name: 1.0}}, {"centers": np.eye(2)})
+    page = report(tmp_path, recovered("x"), KMeansSpec(), state, [name, "y"])
+    assert page.text.count(name.replace("\x1b", r"\x1b")) == 2
+
+
+def test_the_page_needs_no_heavy_library_until_it_draws(tmp_path):
     full_report(tmp_path, "words")
     script = (
         "import sys; from relight.report.page import Folder, write_report;"
-        "write_report(Folder(sys.argv[1]));"
-        "print({'pandas', 'xgboost', 'matplotlib', 'prefect'} & set(sys.modules))"
+        "print('matplotlib' in sys.modules); write_report(Folder(sys.argv[1]));"
+        "print({'pandas', 'xgboost', 'matplotlib.pyplot', 'prefect'} & set(sys.modules))"
     )
-    assert subprocess.check_output([sys.executable, "-c", script, tmp_path]).strip() == b"set()"
+    printed = subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True)
+    assert printed.split() == ["False", "set()"]
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from relight.cli.arguments import build_parser
 from relight.core.startup import relax_collector
 
 FAILED, BAD_INPUT = 1, 2
+_RESUMING = ("jobs:run", "nightly:retrain")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -22,12 +23,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         return _run(arguments)
     except KeyboardInterrupt:
-        print("Cancelled. The same command resumes.", file=sys.stderr)
+        print(_farewell(arguments), file=sys.stderr)
         return 128 + signal.SIGINT
     except BaseException as error:
         # Prefect raises its own exception for SIGTERM while a flow runs.
         if number := getattr(error, "signal", None):
-            print("Cancelled. The same command resumes.", file=sys.stderr)
+            print(_farewell(arguments), file=sys.stderr)
             return 128 + int(number)
         raise
 
@@ -44,6 +45,12 @@ def _run(arguments: argparse.Namespace) -> int:
     except Exception:
         say(traceback.format_exc().rstrip(), stderr=True)  # It may quote the user's text.
         return FAILED
+
+
+def _farewell(arguments: argparse.Namespace) -> str:
+    # Without --out, each demo takes a new folder.
+    resumes = arguments.handler in _RESUMING or getattr(arguments, "out", None)
+    return "Cancelled. The same command resumes." if resumes else "Cancelled."
 
 
 class _Terminated(BaseException):

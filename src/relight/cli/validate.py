@@ -32,7 +32,7 @@ def show_understanding(job: Job, source: Source, console: Terminal) -> None:
         "Format": source.format + files,
         "Rows": f"{source.rows:,}" if source.rows_exact else f"about {source.rows:,}",
         "Features": f"{len(schema.features):,}, as {'sparse ' * schema.sparse}{schema.dtype}",
-        "Held out": f"{job.test_fraction:.0%} of rows, by {schema.split_by}"
+        "Held out": f"{100 * job.test_fraction:g}% of rows, by {schema.split_by}"
         if job.test_fraction
         else "",
         "Memory": f"{decimal(memory.resident)} in full, {decimal(memory.minimum)} if streamed",

@@ -6,15 +6,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from markupsafe import Markup
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
+from relight.report.drawing import INK, QUIET, label, new_axes, page_style, picture
 from relight.report.run_files import RunFiles
-from relight.report.svg import Axis, Plot, Point, share_bars
-from relight.report.wording import counted
+from relight.report.wording import counted, figure
 from relight.store.bundle import Bundle
 
 MOST_BARS = 10
 GIB = 2**30
+_DOTS: dict[str, Any] = {"linestyle": "", "marker": ".", "markeredgewidth": 0, "alpha": 0.7}
+_TIPPED: dict[str, Any] = {"marker": ".", "markevery": [-1]}
+_MARK: dict[str, Any] = {"color": QUIET, "linestyle": "--", "linewidth": 0.8}
 
 
 class Chart(NamedTuple):
@@ -23,7 +28,12 @@ class Chart(NamedTuple):
     note: str = ""
 
 
-def charts(run: RunFiles) -> Iterator[Chart]:
+def charts(run: RunFiles) -> list[Chart]:
+    with page_style():
+        return list(_charts(run))
+
+
+def _charts(run: RunFiles) -> Iterator[Chart]:
     if run.model:
         yield from _history(run, run.model)
         yield from _importance(run.model)
@@ -36,29 +46,29 @@ def charts(run: RunFiles) -> Iterator[Chart]:
 
 def _history(run: RunFiles, model: Bundle) -> Iterator[Chart]:
     state, kind = model.meta["state"], model.meta["spec"]["kind"]
-    losses = state.get("history")
-    if not losses:
+    losses = np.array(state.get("history") or [], float)  # None becomes a gap.
+    if not np.isfinite(losses).any():
         return
     title, step, measure = {
         "xgboost": ("Loss", "round", state.get("metric", "loss").replace("-", " ", 1)),
         "kmeans": ("Convergence", "iteration", "inertia"),
     }.get(kind, ("Convergence", "step", "loss"))
-    plot = Plot(Axis(step, 0, len(losses) * 1.02), Axis.covering(measure, losses), whole_x=True)
-    plot.line(list(enumerate(losses, 1)))
+    axes = _counting_axes(step, measure)
+    axes.plot(range(1, len(losses) + 1), losses, **_TIPPED)
     resumed = run.result.attempts[-1].resumed_from if run.result.attempts else None
     kept = state.get("rounds", len(losses))
     if kept < len(losses):
-        plot.mark_x(kept, "best round")
+        axes.legend(handles=[axes.axvline(kept, label="best round", **_MARK)], frameon=False)
     elif resumed and resumed <= len(losses):
-        plot.mark_x(resumed, "resumed")
+        axes.legend(handles=[axes.axvline(resumed, label="resumed", **_MARK)], frameon=False)
     note = f", cut back to {kept}" if kept < len(losses) else ""
-    yield Chart(title, plot.render(), counted(len(losses), step) + note)
+    yield Chart(title, picture(axes), counted(len(losses), step) + note)
 
 
 def _importance(model: Bundle) -> Iterator[Chart]:
     if shares := list(model.meta["state"].get("importance", {}).items()):
         top = f"top {MOST_BARS} of {len(shares):,}, " if len(shares) > MOST_BARS else ""
-        yield Chart("Feature importance", share_bars(shares[:MOST_BARS]), f"{top}share of gain")
+        yield Chart("Feature importance", _share_bars(shares[:MOST_BARS]), f"{top}share of gain")
 
 
 def _explained_variance(model: Bundle) -> Iterator[Chart]:
@@ -66,13 +76,11 @@ def _explained_variance(model: Bundle) -> Iterator[Chart]:
     if ratios is None:
         return
     percent = 100 * np.nan_to_num(ratios)
-    running = np.cumsum(percent).tolist()
-    x = Axis("component", -0.6, len(percent) - 0.4)
-    plot = Plot(x, Axis.covering("% of variance", running, from_zero=True), whole_x=True)
-    for index, value in enumerate(percent.tolist()):
-        plot.column(index - 0.4, index + 0.4, value)
-    plot.line(list(enumerate(running)), colour=1)
-    yield Chart("Explained variance", plot.render(), f"{running[-1]:.1f}% in all")
+    axes = _counting_axes("component", "% of variance")
+    axes.stairs(percent, np.arange(len(percent) + 1) - 0.5, fill=True, color="C0", label="each")
+    axes.plot(np.cumsum(percent), color="C1", label="running total", **_TIPPED)
+    axes.legend(frameon=False)
+    yield Chart("Explained variance", picture(axes), f"{percent.sum():.1f}% in all")
 
 
 def _clusters(model: Bundle, inputs: NDArray[Any] | None) -> Iterator[Chart]:
@@ -94,34 +102,34 @@ def _clusters(model: Bundle, inputs: NDArray[Any] | None) -> Iterator[Chart]:
     elif width == 1:
         rows = np.column_stack([rows, groups])
         centers, names = np.column_stack([centers, range(len(centers))]), [names[0], "cluster"]
-    plot = _frame(names, np.concatenate([rows, centers[:, :2]]).tolist())
-    for group in np.unique(groups).tolist():
-        plot.dots(rows[groups == group].tolist(), colour=group)
-    plot.crosses(centers[:, :2].tolist())
+    axes = new_axes(*names[:2])
+    for colour in np.unique(groups % 10):
+        axes.plot(*rows[groups % 10 == colour].T, color=f"C{colour}", **_DOTS)
+    axes.plot(*centers[:, :2].T, "x", color=INK, markersize=5)
     note = "centres" if inputs is None else f"{counted(len(rows), 'row')} and the centres"
     if width < len(model.meta["schema"]["features"]):
         note += f", first {width} features"
-    yield Chart("Clusters", plot.render(), note + (", projected" if width > 2 else ""))
+    yield Chart("Clusters", picture(axes), note + (", projected" if width > 2 else ""))
 
 
 def _predictions(columns: dict[str, list[Any]]) -> Iterator[Chart]:
-    if "pc_1" in columns:
+    if {"pc_0", "pc_1"} <= columns.keys():
         pairs = zip(columns["pc_0"], columns["pc_1"], strict=True)
         if points := [pair for pair in pairs if None not in pair]:
-            plot = _frame(["pc_0", "pc_1"], points)
-            plot.dots(points)
-            yield Chart("Projection", plot.render(), _sampled(points))
+            axes = new_axes("pc_0", "pc_1")
+            axes.plot(*np.transpose(points), **_DOTS)
+            yield Chart("Projection", picture(axes), _sampled(points))
     if reach := [row[-1] for row in columns.get("distances", []) if row]:
         yield Chart(
             "Neighbour distances", _histogram("to the last neighbour", reach), _sampled(reach)
         )
     if values := [value for value in columns.get("prediction", []) if value is not None]:
         if isinstance(values[0], float):
-            picture = _histogram("prediction", values)
+            drawn = _histogram("prediction", values)
         else:
             counts = Counter(values).most_common(MOST_BARS)
-            picture = share_bars([(str(label), count / len(values)) for label, count in counts])
-        yield Chart("Predictions", picture, _sampled(values))
+            drawn = _share_bars([(str(name), count / len(values)) for name, count in counts])
+        yield Chart("Predictions", drawn, _sampled(values))
 
 
 def _memory(run: RunFiles, side: str, title: str) -> Iterator[Chart]:
@@ -129,38 +137,51 @@ def _memory(run: RunFiles, side: str, title: str) -> Iterator[Chart]:
     if not samples:
         return
     starts = [attempt.started for attempt in run.result.attempts]
-    lines: dict[tuple[str, int], list[Point]] = defaultdict(list)
+    lines: dict[tuple[str, int], list[tuple[float, float]]] = defaultdict(list)
     for sample in samples:
         attempt = sum(start <= sample.time for start in starts)
         used = getattr(sample, f"{side}_used") / GIB
         lines[sample.worker, attempt].append((sample.time - starts[0], used))
-    times, sizes = zip(*(point for line in lines.values() for point in line), strict=True)
+    peak = max(used for line in lines.values() for _, used in line)
     limit = min(getattr(sample, f"{side}_limit") or 0 for sample in samples) / GIB
-    # A limit far above the use would flatten the lines.
-    near = limit if limit < 3 * max(sizes) else 0
-    y = Axis.covering("GiB per worker", [*sizes, near], from_zero=True)
-    plot = Plot(Axis.covering("seconds", times, from_zero=True), y)
+    axes = new_axes("seconds", "GiB per worker")
     workers = sorted({worker for worker, _ in lines})
     for (worker, _), points in lines.items():
-        plot.line(points, colour=workers.index(worker))
-    if near:
-        plot.mark_y(near, "limit")
+        axes.plot(*np.transpose(points), color=f"C{workers.index(worker)}", **_TIPPED)
+    if 0 < limit < 3 * peak:  # A limit far above the use would flatten the lines.
+        axes.legend(handles=[axes.axhline(limit, label="limit", **_MARK)], frameon=False)
+    axes.update_datalim([(0, 0)])
+    axes.set(xlim=(0, None), ylim=(0, None))
     of_limit = f" of {limit:.1f}" if limit else ""
-    yield Chart(title, plot.render(), f"peak {max(sizes):.2f}{of_limit} GiB")
+    yield Chart(title, picture(axes), f"peak {peak:.2f}{of_limit} GiB")
 
 
-def _frame(names: Sequence[str], points: Sequence[Point]) -> Plot:
-    xs, ys = zip(*points, strict=True)
-    return Plot(Axis.covering(names[0], xs), Axis.covering(names[1], ys))
+def _counting_axes(x: str, y: str) -> Axes:
+    axes = new_axes(x, y)
+    axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
+    return axes
 
 
-def _histogram(label: str, values: list[float]) -> Markup:
-    x = Axis.covering(label, values)
-    counts, edges = np.histogram(values, bins=30, range=(x.low, x.high))
-    plot = Plot(x, Axis.covering("rows", counts.tolist(), from_zero=True))
-    for count, start, stop in zip(counts.tolist(), edges[:-1], edges[1:], strict=True):
-        plot.column(start, start + 0.92 * (stop - start), count)
-    return plot.render()
+def _histogram(measure: str, values: list[float]) -> Markup:
+    finite = np.array(values, float)[np.isfinite(values)]
+    axes = new_axes(measure, "rows")
+    low, high = (finite.min(), finite.max()) if finite.size else (0.0, 0.0)
+    span = axes.xaxis.get_major_locator().nonsingular(low, high)  # All may be equal.
+    axes.hist(finite, bins=30, range=span, rwidth=0.9)
+    return picture(axes)
+
+
+def _share_bars(shares: Sequence[tuple[str, float]]) -> Markup:
+    """A labelled bar for each share of a whole. Pointing at the plot shows the names in full."""
+    names, sizes = zip(*shares, strict=True)
+    axes = new_axes(height=0.15 + 0.22 * len(shares))
+    bars = axes.barh(range(len(shares)), sizes, height=0.65)
+    axes.bar_label(bars, [f"{figure(round(100 * size, 1))}%" for size in sizes], padding=4)
+    axes.set_yticks(range(len(shares)), [label(name, 20) for name in names], color=INK)
+    axes.set(xticks=[], xlim=(0, 1.2 * max(sizes) or 1), ylim=(len(shares) - 0.5, -0.5))
+    axes.set_frame_on(False)
+    axes.grid(False)
+    return Markup('<div title="{}">{}</div>').format("\n".join(names), picture(axes))
 
 
 def _sampled(rows: Sequence[Any]) -> str:

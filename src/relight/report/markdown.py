@@ -59,7 +59,7 @@ def summary_markdown(result: Result) -> str:
         f"## {escape_markdown(result.name)}: {headline(result).lower()}",
         *_labelled("⚠️ Fallback", result.fallback),
         *_labelled("Why", result.verdict),
-        f"{rows}{duration(result.seconds)}. Results are in {escape_markdown(result.path)}",
+        f"{rows}{duration(result.seconds)}. Its folder is {escape_markdown(result.path)}",
     ]
     if result.metrics:
         metrics = ([name, figure(value)] for name, value in result.metrics.items())

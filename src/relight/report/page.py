@@ -8,7 +8,6 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from relight.core.error_secrets import redacting_errors
 from relight.core.text import printable
 from relight.report import wording
-from relight.report.charts import charts
 from relight.report.run_files import RUN_ROWS, read_run
 from relight.report.timeline import lanes
 from relight.store.folder import Folder
@@ -18,6 +17,8 @@ from relight.store.run_folder import REPORT
 @redacting_errors
 def write_report(folder: Folder) -> None:
     """Write report.html from the files in a run's folder."""
+    from relight.report.charts import charts  # matplotlib is slow to import.
+
     run = read_run(folder)
     timeline = lanes(run.result, run.events)
     pages = Environment(
@@ -43,7 +44,7 @@ def write_report(folder: Folder) -> None:
         promotion=run.promotion,
         lanes=timeline,
         stages=list(dict.fromkeys(span.stage for lane in timeline for span in lane.spans)),
-        charts=list(charts(run)),
+        charts=charts(run),
         preview={name: values[:RUN_ROWS] for name, values in run.predictions.items()},
     )
     folder.write(REPORT, printable(page))
