@@ -56,7 +56,8 @@ def reason_to_skip(night: Retraining, registry: Registry, flow_run_id: str) -> s
     for version in settled:
         if version.origin.flow_run_id == flow_run_id:
             return f"This run has already registered {version}."
-    if settled and settled[-1].origin.fingerprint == night.origin.fingerprint:
+    same = settled and settled[-1].origin.fingerprint == night.origin.fingerprint
+    if same and not registry.is_gone(settled[-1]):
         return f"The data and the job are unchanged since {settled[-1]}."
     return None
 

@@ -1,16 +1,16 @@
 """`relight models`."""
 
-import json
 from argparse import Namespace
 from datetime import datetime
 from itertools import chain
-from pathlib import Path
 
-from rich.console import Console
 from rich.table import Table
 
+from relight.cli.terminal import Terminal, say, say_json
 from relight.core.errors import InputError
+from relight.core.job_file import absolute
 from relight.report.wording import figure
+from relight.store.folder import open_folder
 from relight.store.home import relight_home
 from relight.store.pruning import old_runs, old_versions
 from relight.store.registry import CHAMPION, Registry, Version, open_registry
@@ -35,7 +35,7 @@ def show(arguments: Namespace) -> int:
                 for version in _versions(registry, name)
             ]
     if arguments.json:
-        print(json.dumps(listed, indent=1))
+        say_json(listed)
     elif listed:
         table = Table("Version", "Created", "Scores", "The gate said", box=None, pad_edge=False)
         for each in listed:
@@ -48,7 +48,7 @@ def show(arguments: Namespace) -> int:
             )
         _print(table)
     else:
-        print("No models yet. `relight retrain JOB` or a nightly run registers one.")
+        say("No models yet. `relight retrain JOB` or a nightly run registers one.")
     return 0
 
 
@@ -71,29 +71,31 @@ def compare(arguments: Namespace) -> int:
             if always or ours.get(key) != theirs.get(key):
                 table.add_row(key, ours.get(key, ""), theirs.get(key, ""))
     _print(table)
-    print("Each was scored on its own night's rows. The gate scores two models on the same ones:")
+    say("Each was scored on its own night's rows. The gate scores two models on the same ones:")
     for each in (first, second):
-        print(f"  {each}: {each.decision or 'its run did not finish.'}")
+        say(f"  {each}: {each.decision or 'its run did not finish.'}")
     return 0
 
 
 def promote(arguments: Namespace) -> int:
     with open_registry() as registry:
         registry.promote(version := registry.find(arguments.name, arguments.number))
-    print(f"{version} is the champion.")
+    say(f"{version} is the champion.")
     return 0
 
 
 def roll_back(arguments: Namespace) -> int:
     with open_registry() as registry:
-        print(f"{registry.roll_back(arguments.name)} is the champion again.")
+        say(f"{registry.roll_back(arguments.name)} is the champion again.")
     return 0
 
 
 def prune(arguments: Namespace) -> int:
     if not arguments.days >= 0 or (arguments.versions is not None and arguments.versions < 1):
         raise InputError("--days must be at least 0, and --versions at least 1.")
-    root = Path(arguments.runs).expanduser() if arguments.runs else relight_home() / "runs"
+    root = open_folder(absolute(arguments.runs or str(relight_home() / "runs")), "--runs")
+    if arguments.runs and not root.exists():
+        raise InputError(f"--runs: there is no folder {root}.")
     found = False
     with open_registry() as registry:
         versions = old_versions(registry, arguments.versions) if arguments.versions else ()
@@ -101,9 +103,9 @@ def prune(arguments: Namespace) -> int:
             found = True
             if not arguments.dry_run:
                 remove()
-            print(f"{'Would remove' if arguments.dry_run else 'Removed'} {what}")
+            say(f"{'Would remove' if arguments.dry_run else 'Removed'} {what}")
     if not found:
-        print("Nothing to remove.")
+        say("Nothing to remove.")
     return 0
 
 
@@ -115,4 +117,4 @@ def _versions(registry: Registry, name: str) -> list[Version]:
 def _print(table: Table) -> None:
     for column in table.columns:
         column.overflow = "fold"
-    Console(highlight=False, markup=False, emoji=False).print(table)
+    Terminal().print(table)

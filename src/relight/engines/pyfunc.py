@@ -1,9 +1,102 @@
 """How `mlflow.pyfunc.load_model` opens a registered model. Every version names this module."""
 
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from mlflow.models import ModelSignature
+from mlflow.types.schema import AnyType, Array, ColSpec, DataType, Schema
+from scipy.sparse import csr_array
+
+from relight.data.base import Batch, Feature
 from relight.engines.base import Model
 from relight.engines.catalog import load_model
 from relight.store.folder import Folder
 
+MOST_NAMED_INPUTS = 10_000
+"""MLflow parses the signature at every load."""
 
-def _load_pyfunc(path: str) -> Model:
-    return load_model(Folder(path))
+
+@dataclass
+class Served:
+    model: Model
+
+    def predict(self, table: Any) -> pd.DataFrame:
+        return self.model.predict(_as_table(table))
+
+
+def _load_pyfunc(path: str) -> Served:
+    _leave_input_to_the_model()
+    return Served(load_model(Folder(path)))
+
+
+def signature(folder: Folder) -> ModelSignature:
+    """The columns that a stored model takes and gives."""
+    model = load_model(folder)
+    schema = model.schema
+    columns = {feature.column or feature.name: feature for feature in schema.features}
+    if len(columns) > MOST_NAMED_INPUTS:
+        inputs = [ColSpec(AnyType())]
+    else:
+        inputs = [ColSpec(_input_type(feature), name) for name, feature in columns.items()]
+    no_rows = np.empty((0, len(schema.features)), schema.dtype)
+    answer = model.apply(Batch(0, csr_array(no_rows) if schema.sparse else no_rows), "cpu")
+    outputs = [ColSpec(_output_type(field.type), field.name) for field in answer.schema]
+    return ModelSignature(Schema(inputs), Schema(outputs))
+
+
+def _input_type(feature: Feature) -> Any:
+    """MLflow's server casts a request to these. Only padded codes gain by it: 01 stays 01."""
+    padded = any(re.fullmatch(r"0\d+", label) for label in feature.categories or ())
+    return DataType.string if padded else AnyType()
+
+
+def _output_type(stored: pa.DataType) -> Any:
+    if pa.types.is_nested(stored):
+        return Array(_output_type(stored.value_type))
+    if pa.types.is_integer(stored):
+        return DataType.long
+    if pa.types.is_floating(stored):
+        return DataType.double
+    return DataType.boolean if pa.types.is_boolean(stored) else DataType.string
+
+
+@cache
+def _leave_input_to_the_model() -> None:
+    """Exempt Relight's models, and no others, from MLflow's check of input against a signature.
+
+    It refuses arrays and loosely spelt names, which the model reads and checks itself. MLflow's
+    own way to skip it, `is_signature_from_type_hint`, makes its server refuse data frames.
+    """
+    from mlflow import pyfunc
+
+    if not (check := getattr(pyfunc, "_validate_prediction_input", None)):
+        return
+
+    def check_others(data: Any, params: Any, inputs: Any, *rest: Any, **named: Any) -> Any:
+        ours = __name__ in (*rest[1:], named.get("flavor"))
+        return check(data, params, None if ours else inputs, *rest, **named)
+
+    pyfunc._validate_prediction_input = check_others
+
+
+def _as_table(given: Any) -> Any:
+    """MLflow's server passes `inputs` and `instances` on as lists and dicts."""
+    if isinstance(given, Mapping) and not hasattr(given, "tocsr"):
+        columns = {name: _plain(value) for name, value in given.items()}
+        several = all(isinstance(column, list) for column in columns.values())
+        return pd.DataFrame(columns if several else [columns])
+    if isinstance(given, list) and given and isinstance(given[0], Mapping):
+        return pd.DataFrame([{name: _plain(cell) for name, cell in row.items()} for row in given])
+    if isinstance(given, list) and given and isinstance(given[0], list):
+        return pd.DataFrame(given)
+    return given
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else value

@@ -1,19 +1,20 @@
-"""Free the space that old runs and versions take. A champion's is never touched."""
+"""Free the space that old runs and versions take. What is in use is never touched."""
 
-import shutil
+import json
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
+from typing import Any
 
 from relight.core.errors import StorageError
 from relight.core.result import Result
 from relight.store.folder import Folder
 from relight.store.locks import LOCK, hold_folder
-from relight.store.predictions import WRITER
+from relight.store.prunable import is_link, remove_checkpoints, remove_files, remove_results
 from relight.store.registry import Registry
-from relight.store.run_folder import CONTENTS, PREVIOUS, RESULT, RUN
+from relight.store.run_folder import PREVIOUS, RESULT, RUN
 
 DAY = 86_400
 
@@ -21,41 +22,67 @@ Removal = tuple[str, Callable[[], None]]
 """What can go, and the call that removes it. Call it before asking for the next."""
 
 
-def old_runs(root: Path, registry: Registry, days: float) -> Iterator[Removal]:
-    """Runs below `root` that began over `days` ago, and checkpoints that nothing can resume."""
-    champions = filter(None, map(registry.champion, registry.names()))
-    kept = {Path(champion.origin.folder).resolve() for champion in champions}
-    for marker in sorted(root.glob(f"*/{RUN}")):
-        folder = marker.parent
-        if folder.resolve() in kept or not (folder / LOCK).exists():
+def old_runs(root: Folder, registry: Registry, days: float) -> Iterator[Removal]:
+    """Runs and set-aside results over `days` old, and checkpoints that nothing can resume.
+
+    `root` is a run's folder, or holds such folders.
+    """
+    used = [version.origin for name in registry.names() for version in registry.in_use(name)]
+    flow_runs = {origin.flow_run_id for origin in used if origin.flow_run_id}
+    places = {os.path.realpath(origin.folder) for origin in used if origin.folder}
+    oldest = time.time() - days * DAY
+    inside = [] if _identity(root) else [root / name for name in root.names() if "::" not in name]
+    for folder in inside or [root]:
+        if not _identity(folder) or (inside and is_link(folder)):
             continue
-        with suppress(StorageError), hold_folder(Folder(folder)):  # A live run holds its own.
-            if time.time() - marker.stat().st_mtime > days * DAY:
+        with suppress(StorageError), hold_folder(folder):  # A live run holds its own.
+            kept = _identity(folder).get("flow_run_id") in flow_runs
+            kept |= os.path.realpath(folder.url) in places
+            for earlier, when in set_aside(folder):
+                if when < oldest and _identity(earlier).get("flow_run_id") not in flow_runs:
+                    yield str(earlier), partial(_remove_run, earlier)
+            if kept:
+                continue
+            if folder.fs.modified(folder.path(RUN)).timestamp() < oldest:
                 yield str(folder), partial(_remove_run, folder)
-            elif (folder / "checkpoints").exists() and _completed(folder):
-                yield str(folder / "checkpoints"), partial(shutil.rmtree, folder / "checkpoints")
+            elif folder.exists("checkpoints") and _completed(folder):
+                yield str(folder / "checkpoints"), partial(remove_checkpoints, folder)
 
 
 def old_versions(registry: Registry, keep: int) -> Iterator[Removal]:
-    """All but each model's `keep` newest, its champion, and the one a rollback would restore."""
+    """All but each model's `keep` newest, and those that anything still uses."""
+    removable = registry.sole_owners()
     for name in registry.names():
-        champion = registry.champion(name)
-        kept = (champion.number, champion.replaced) if champion else ()
+        used = registry.in_use(name)
         for version in registry.versions(name)[:-keep]:
-            if version.number not in kept:
+            if version in removable and version not in used:
                 yield str(version), partial(registry.delete, version)
 
 
-def _completed(folder: Path) -> bool:
+def set_aside(folder: Folder) -> list[tuple[Folder, float]]:
+    previous = folder / PREVIOUS
+    if is_link(previous) or not previous.exists():
+        return []
+    return [(previous, folder.fs.modified(folder.path(RUN)).timestamp())]
+
+
+def _identity(folder: Folder) -> dict[str, Any]:
+    """Empty for a folder that no run wrote."""
     try:
-        return Result.model_validate_json((folder / RESULT).read_bytes()).status == "completed"
+        found = dict(json.loads(folder.read(RUN)))
+    except (OSError, ValueError, TypeError):
+        return {}
+    return found if {"kind", "fingerprint"} <= found.keys() else {}
+
+
+def _completed(folder: Folder) -> bool:
+    try:
+        return Result.model_validate_json(folder.read(RESULT)).status == "completed"
     except (OSError, ValueError):
         return False
 
 
-def _remove_run(folder: Path) -> None:
-    """Whatever a person has put there stays."""
-    for name in (*CONTENTS, PREVIOUS, WRITER, RUN, LOCK):
-        Folder(folder).remove(name)
-    with suppress(OSError):
-        folder.rmdir()
+def _remove_run(folder: Folder) -> None:
+    """Its identity goes last, so that a prune that is cut short can be run again."""
+    remove_results(folder)
+    remove_files(folder, [RUN, LOCK])

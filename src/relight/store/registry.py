@@ -4,8 +4,9 @@ import json
 import logging
 import os
 import re
-import shutil
+import sqlite3
 import tempfile
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -14,18 +15,31 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from relight.core.errors import InputError, RelightError
+from relight.core.errors import InputError, RelightError, StorageError
+from relight.core.job_secrets import without_secrets
 from relight.core.promotion import Promotion
-from relight.core.redact import redact
+from relight.core.redact import redact, redact_values
 from relight.store.folder import Folder
 from relight.store.home import relight_home, slug
 from relight.store.locks import queue_for
+from relight.store.mlflow_package import (
+    DATA,
+    FILES,
+    JOB,
+    MLMODEL,
+    PROMOTION,
+    REQUIREMENTS,
+    mend_package,
+    write_package,
+)
+from relight.store.prunable import remove_model
 
 CHAMPION = "champion"
 EXPERIMENT = "relight"
-LOADER = "relight.engines.pyfunc"
-_ARTIFACT, _DATA = "model", "data"
+_ARTIFACT = "model"
 _TAG = "relight."
+_MENDED = f"{_TAG}mended"
+"""A registered model's tag: its versions up to this number need no mending."""
 
 
 class Origin(BaseModel):
@@ -53,6 +67,8 @@ class Version:
     """The gate's reason; None if its night ended before it was settled."""
     replaced: int | None
     """The champion that it took over from."""
+    staged: bool = False
+    """Whether it is in MLflow's Staging or Production."""
 
     def __str__(self) -> str:
         return f"{self.name}@{self.number}"
@@ -68,20 +84,36 @@ def open_registry() -> Iterator["Registry"]:
     os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
     os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
     os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+    from alembic.util import CommandError
     from mlflow import MlflowClient
     from mlflow.exceptions import MlflowException
     from sqlalchemy.exc import SQLAlchemyError
 
+    from relight.store.registry_database import make_ready, uri_of
+
     for name in ("mlflow", "alembic"):
         logging.getLogger(name).setLevel(logging.WARNING)
     home = relight_home() / "registry"
-    uri = os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{home}/mlflow.db"
+    uri = os.environ.get("MLFLOW_TRACKING_URI") or uri_of(home / "mlflow.db")
+    registry_uri = os.environ.get("MLFLOW_REGISTRY_URI") or uri
+
+    def unusable(error: Exception) -> RelightError:
+        return RelightError(redact(f"Cannot use the model registry at {uri}: {error}"))
+
     try:
-        with queue_for(home / "opening.lock"):  # Two clients must not both create the tables.
-            client = MlflowClient(uri, os.environ.get("MLFLOW_REGISTRY_URI") or uri)
-        yield Registry(client, home, own_files=uri.startswith("sqlite:"))
+        with queue_for(home / "opening.lock"):  # One process at a time creates or migrates.
+            try:
+                for each in {uri, registry_uri}:
+                    make_ready(each, home / "mlflow.db")
+            except (RelightError, CommandError, sqlite3.Error, ImportError, OSError) as error:
+                raise unusable(error) from None
+            client = MlflowClient(uri, registry_uri)
+            registry = Registry(client, home, own_files=uri.startswith("sqlite:"))
+            with suppress(MlflowException, OSError, StorageError):  # A reader may not write.
+                registry.mend_old_versions()
+        yield registry
     except (MlflowException, SQLAlchemyError) as error:
-        raise RelightError(redact(f"Cannot use the model registry at {uri}: {error}")) from None
+        raise unusable(error) from None
 
 
 class Registry:
@@ -89,8 +121,7 @@ class Registry:
         self._client, self._home, self._own_files = client, home, own_files
 
     def names(self) -> list[str]:
-        found = _every_page(self._client.search_registered_models)
-        return sorted(model.name for model in found if f"{_TAG}job" in model.tags)
+        return sorted(model.name for model in self._models())
 
     def versions(self, name: str) -> list[Version]:
         """Oldest first."""
@@ -103,7 +134,31 @@ class Registry:
         if not self._client.search_registered_models(filter_string=f"name = '{name}'"):
             return None
         number = self._client.get_registered_model(name).aliases.get(CHAMPION)
-        return _version(self._client.get_model_version(name, number)) if number else None
+        version = _version(self._client.get_model_version(name, number)) if number else None
+        return None if version and self.is_gone(version) else version
+
+    def is_gone(self, version: Version) -> bool:
+        """Whether `mlflow gc` has taken its run and its files."""
+        return bool(version.run_id) and not (self._files(version).exists() or self._run(version))
+
+    def in_use(self, name: str) -> list[Version]:
+        """Versions with an alias or a stage, and the one that a rollback would restore."""
+        numbers = set(map(int, self._client.get_registered_model(name).aliases.values()))
+        if (champion := self.champion(name)) and champion.replaced:
+            numbers.add(champion.replaced)
+        return [each for each in self.versions(name) if each.number in numbers or each.staged]
+
+    def sole_owners(self) -> list[Version]:
+        """The versions that retraining registered, and whose files no other version uses."""
+        found = list(_every_page(self._client.search_model_versions))
+        users: Counter[str] = Counter()
+        for each in found:
+            source = each.source
+            if source.startswith("models:"):
+                source = self._client.get_model_version_download_uri(each.name, each.version)
+            users.update({each.run_id, *source.split("/")})
+        originals = [_version(each) for each in found if not each.source.startswith("models:")]
+        return [each for each in originals if each.origin.fingerprint and users[each.run_id] == 1]
 
     def find(self, name: str, which: str | int) -> Version:
         """`which` is a version's number, or "champion"."""
@@ -119,29 +174,33 @@ class Registry:
         raise InputError(f"The registry has no model {name!r}. {others} Retraining adds to it.")
 
     def metrics(self, version: Version) -> dict[str, float]:
-        return dict(self._client.get_run(version.run_id).data.metrics)
+        return dict(run.data.metrics) if (run := self._run(version)) else {}
 
     def settings(self, version: Version) -> dict[str, str]:
         """Its job, by dotted key."""
-        return dict(self._client.get_run(version.run_id).data.params)
+        return redact_values(run.data.params) if (run := self._run(version)) else {}
 
     def folder(self, version: Version) -> Folder:
         """The model's files on this machine. Those of a remote registry are fetched once."""
         if not (copy := self._files(version)).exists():
+            if not self._run(version):
+                raise InputError(f"{version} has no files: it has no MLflow run, or no longer.")
             (self._home / "fetched").mkdir(exist_ok=True)
             with tempfile.TemporaryDirectory(dir=self._home / "fetched") as scratch:
                 self._client.download_artifacts(version.run_id, _ARTIFACT, scratch)
                 with suppress(OSError):  # Another process was quicker.
                     Path(scratch, _ARTIFACT).rename(copy)
-        return Folder(copy / _DATA)
+        return Folder(copy / DATA)
 
     def register(
         self, name: str, model: Folder, origin: Origin, job: Mapping[str, Any], gate: Promotion
     ) -> Version:
-        """Copy a model's folder in. `job` must hold no secret."""
+        """Copy a model's folder in."""
         from mlflow.entities import Metric, Param
 
         client, registered = self._client, registered_name(name)
+        job = redact_values(without_secrets(job))
+        origin = origin.model_copy(update={"folder": redact(origin.folder)})
         run = client.create_run(self._experiment(), run_name=registered).info
         scores = {key: value for key, value in gate.challenger.items() if isinstance(value, float)}
         client.log_batch(
@@ -150,10 +209,15 @@ class Registry:
             params=[Param(key, value[:500]) for key, value in _dotted(job).items()],
         )
         with tempfile.TemporaryDirectory(dir=self._home) as scratch:
-            _package(Path(scratch), model, job, gate)
+            package = Folder(scratch)
+            for file, content in ((JOB, job), (PROMOTION, gate.model_dump(mode="json"))):
+                package.write(file, json.dumps(redact_values(content), indent=1))
+            if not model.local:
+                model.fs.get(model.root, package.path(DATA), recursive=True)
+            write_package(package, model if model.local else package / DATA)
             client.log_artifacts(run.run_id, scratch, _ARTIFACT)
         if model.local:
-            client.log_artifacts(run.run_id, model.root, f"{_ARTIFACT}/{_DATA}")
+            client.log_artifacts(run.run_id, model.root, f"{_ARTIFACT}/{DATA}")
         client.set_terminated(run.run_id)
         if not client.search_registered_models(filter_string=f"name = '{registered}'"):
             client.create_registered_model(registered, tags={f"{_TAG}job": name})
@@ -162,42 +226,122 @@ class Registry:
         return _version(client.create_model_version(registered, source, run.run_id, tags=tags))
 
     def settle(self, version: Version, decision: str) -> None:
-        self._tag(version, "decision", decision[:2000])
+        self._tag(version, "decision", redact(decision)[:2000])
 
     def promote(self, version: Version) -> None:
         champion = self.champion(version.name)
         if champion and champion.number != version.number:
             self._tag(version, "replaced", str(champion.number))
-        self._client.set_registered_model_alias(version.name, CHAMPION, str(version.number))
+        self._crown(version)
 
     def roll_back(self, name: str) -> Version:
         champion = self.find(name, CHAMPION)
         if champion.replaced is None:
             raise InputError(f"{champion} replaced no other champion: there is nothing to undo.")
         earlier = self.find(name, champion.replaced)
-        self._client.set_registered_model_alias(earlier.name, CHAMPION, str(earlier.number))
+        self._crown(earlier)
         return earlier
 
     def delete(self, version: Version) -> None:
-        files = self._files(version)
+        """Files that others have put among its own stay."""
         self._client.delete_model_version(version.name, str(version.number))
-        self._client.delete_run(version.run_id)
-        if files.is_relative_to(self._home):
-            shutil.rmtree(files, ignore_errors=True)
+        if (run := self._run(version)) and run.info.lifecycle_stage == "active":
+            self._client.delete_run(version.run_id)
+        files = self._files(version)
+        remove_model(Folder(files / DATA))
+        for pattern in FILES:
+            for path in files.glob(pattern):
+                path.unlink()
+        for folder in (files / "wheels", files, *files.parents[:2]):
+            if folder.parent != self._home:
+                with suppress(OSError):
+                    folder.rmdir()
+
+    def mend_old_versions(self) -> None:
+        """Release 0.1.0 made versions ask PyPI for Relight, and stored the gate's reason as is."""
+        for model in self._models():
+            mended = int(model.tags.get(_MENDED, 0))
+            latest = max((int(each.version) for each in model.latest_versions or ()), default=0)
+            versions = self.versions(model.name) if latest > mended else []
+            done = [self._mend(each) for each in versions if each.number > mended]
+            if done and all(done):
+                self._client.set_registered_model_tag(model.name, _MENDED, str(latest))
+
+    def _mend(self, version: Version) -> bool:
+        """False if its files are another RELIGHT_HOME's to mend."""
+        if not version.run_id or self.is_gone(version):
+            return True
+        if (files := self._kept(version)).exists():
+            changed = mend_package(Folder(files))
+        elif self._own_files:
+            return False
+        else:
+            changed = self._mend_on_server(version)
+        if changed and version.decision:
+            self.settle(version, version.decision)
+        return True
+
+    def _mend_on_server(self, version: Version) -> bool:
+        client, run = self._client, version.run_id
+        wanted = {f"{_ARTIFACT}/{name}" for name in (MLMODEL, REQUIREMENTS, PROMOTION)}
+        there = {each.path for each in client.list_artifacts(run, _ARTIFACT)}
+        with tempfile.TemporaryDirectory(dir=self._home) as scratch:
+            for path in there & wanted:
+                client.download_artifacts(run, path, scratch)
+            if not mend_package(package := Folder(Path(scratch, _ARTIFACT))):
+                return False
+            last = Path(package.path(REQUIREMENTS)).rename(Path(scratch, REQUIREMENTS))
+            client.log_artifacts(run, package.root, _ARTIFACT)
+            client.log_artifact(run, str(last), _ARTIFACT)
+        return True
+
+    def _models(self) -> list[Any]:
+        found = _every_page(self._client.search_registered_models)
+        return [model for model in found if f"{_TAG}job" in model.tags]
+
+    def _run(self, version: Version) -> Any:
+        """None if it was deleted for good, or the version was made by hand without one."""
+        from mlflow.exceptions import MlflowException
+
+        try:
+            return self._client.get_run(version.run_id) if version.run_id else None
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+                raise
+            return None
+
+    def _crown(self, version: Version) -> None:
+        if self.is_gone(version):
+            raise InputError(f"{version} cannot be the champion: `mlflow gc` removed its files.")
+        self._client.set_registered_model_alias(version.name, CHAMPION, str(version.number))
+
+    def _kept(self, version: Version) -> Path:
+        return self._home / "artifacts" / slug(version.run_id) / "artifacts" / _ARTIFACT
 
     def _files(self, version: Version) -> Path:
-        kept = self._home / "artifacts" / version.run_id / "artifacts" / _ARTIFACT
+        kept = self._kept(version)
         return kept if kept.exists() else self._home / "fetched" / slug(version.run_id)
 
     def _tag(self, version: Version, key: str, value: str) -> None:
         self._client.set_model_version_tag(version.name, str(version.number), _TAG + key, value)
 
     def _experiment(self) -> str:
+        from relight.store.registry_database import GUEST, in_a_home
+
+        client = self._client
+        location = (self._home / "artifacts").as_uri() if self._own_files else None
         with queue_for(self._home / "opening.lock"):
-            if found := self._client.get_experiment_by_name(EXPERIMENT):
-                return str(found.experiment_id)
-            location = (self._home / "artifacts").as_uri() if self._own_files else None
-            return str(self._client.create_experiment(EXPERIMENT, location))
+            found = client.get_experiment_by_name(name := EXPERIMENT)
+            theirs = found.artifact_location if found else ""
+            if location and theirs != location and in_a_home(theirs):
+                # Another RELIGHT_HOME uses this database too, and its files are not ours to write.
+                found = client.get_experiment_by_name(name := GUEST + slug(location))
+            if not found:
+                return str(client.create_experiment(name, location))
+            if found.lifecycle_stage != "active":
+                # It holds the champions' files, which `mlflow gc` would take with it.
+                client.restore_experiment(found.experiment_id)
+            return str(found.experiment_id)
 
 
 def _version(found: Any) -> Version:
@@ -207,10 +351,11 @@ def _version(found: Any) -> Version:
         found.name,
         int(found.version),
         found.creation_timestamp / 1000,
-        found.run_id,
+        found.run_id or "",
         Origin.model_validate(tags),
-        tags.get("decision"),
+        redact_values(tags.get("decision")),
         replaced,
+        found.current_stage in ("Staging", "Production"),
     )
 
 
@@ -219,22 +364,6 @@ def _every_page(search: Any, **query: str) -> Iterator[Any]:
     yield from page
     while page.token:
         yield from (page := search(**query, page_token=page.token))
-
-
-def _package(root: Path, model: Folder, job: Mapping[str, Any], gate: Promotion) -> None:
-    """What MLflow needs beside a model's files, and those too if they must be fetched."""
-    from importlib.metadata import version
-    from platform import python_version
-
-    from mlflow.models import Model
-
-    flavor = {"loader_module": LOADER, "data": _DATA, "python_version": python_version()}
-    Model().add_flavor("python_function", **flavor).save(str(root / "MLmodel"))
-    (root / "requirements.txt").write_text(f"relight>={version('relight')}\n")
-    (root / "job.json").write_text(json.dumps(job, indent=1))
-    (root / "promotion.json").write_text(gate.model_dump_json(indent=1))
-    if not model.local:
-        model.fs.get(model.root, str(root / _DATA), recursive=True)
 
 
 def _dotted(job: Mapping[str, Any]) -> dict[str, str]:
