@@ -7,6 +7,7 @@ from relight.core.dated_paths import fill_dates, reads_by_date
 from relight.core.errors import InputError
 from relight.core.job import Job
 from relight.core.promotion import check_gate
+from relight.engines.catalog import check_against_data
 from relight.flows.prepare import prepare_training
 from relight.flows.retraining import Retraining
 from relight.store.home import default_run_folder
@@ -26,7 +27,7 @@ def parse_day(given: str) -> date:
 
 def check_nightly(job: Job) -> None:
     """What can be known of a job before its data is there."""
-    check_gate(job.promotion, job.model.kind)
+    check_gate(job)
     if job.data.test_fraction == 0 and job.model.kind != "knn":
         raise InputError("data.test_fraction: retraining compares on held-out rows, so not 0.")
 
@@ -38,6 +39,7 @@ def prepare_night(job: Job, day: date) -> Retraining:
         data = job.data.model_copy(update={"test_fraction": TEST_FRACTION})
         job = job.model_copy(update={"data": data})
     training = prepare_training(fill_dates(job, day))
+    check_against_data(job, training.source.schema)
     job, gate = training.job, job.promotion.model_dump(exclude_defaults=True)
     origin = Origin(
         kind=job.model.kind,

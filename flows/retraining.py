@@ -121,10 +121,12 @@ class Retraining(Training):
         self, champion: Model, dataset: Dataset, site: "Site"
     ) -> tuple[Dataset | None, str | None]:
         """Tonight's data as the champion reads it, and any reason why it stays regardless."""
+        from relight.tasks.compare import now_read_as_classes
         from relight.tasks.data import load
 
         job, purpose = self.job, _purpose(champion.kind, champion.schema)
-        if purpose != (ours := _purpose(job.model.kind, dataset.schema)):
+        ours = _purpose(job.model.kind, dataset.schema)
+        if purpose != ours and not now_read_as_classes(champion, job.model, dataset.schema):
             return None, f"The champion is {purpose}, and the challenger {ours}."
         try:
             theirs = load(site, open_for_model(job.data, champion.schema))

@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 
 from relight.core.drift import Drift, Histogram, describe_drift, measure_drift
 from relight.core.errors import InputError
-from relight.data.base import Block, Dataset, Schema
+from relight.data.base import Block, Dataset
 from relight.engines.base import Model
 from relight.kernels.arrays import dense
 from relight.tasks.stage import Site, stage
 
 PLACES, ROWS_PER_PLACE, BYTES_PER_PLACE = 32, 512, 2**25
-MOST_FEATURES = 256
+MOST_FEATURES, MOST_VALUES = 4096, 2**24
 
 
 @stage
@@ -25,9 +25,10 @@ def profile(site: Site, dataset: Dataset) -> dict[str, Any]:
     labels = {feature.name for feature in schema.features if feature.categories is not None}
     if schema.target and schema.target.classes is not None:
         labels.add(schema.target.name)
+    columns = list(range(0, len(schema.features), -(-len(schema.features) // MOST_FEATURES)))
     return {
         name: Histogram.of(values, labels=name in labels).model_dump()
-        for name, values in _sample(site, dataset).items()
+        for name, values in _sample(site, dataset, columns).items()
     }
 
 
@@ -36,7 +37,8 @@ def check_drift(site: Site, champion: Model, dataset: Dataset) -> list[Drift]:
     """`dataset` is tonight's data as the champion reads it, so that its labels keep their codes."""
     gate = site.job.promotion
     before = {name: Histogram(**each) for name, each in champion.extra.get("profile", {}).items()}
-    drift = measure_drift(before, _sample(site, dataset), gate.drift_threshold)
+    columns = [index for index, name in enumerate(champion.feature_names) if name in before]
+    drift = measure_drift(before, _sample(site, dataset, columns), gate.drift_threshold)
     if text := describe_drift(drift):
         moved = {each.feature: each.score for each in drift if each.drifted}
         site.link.send("drift", text=text, features=moved)
@@ -46,23 +48,22 @@ def check_drift(site: Site, champion: Model, dataset: Dataset) -> list[Drift]:
     return drift
 
 
-def _sample(site: Site, dataset: Dataset) -> dict[str, NDArray[Any]]:
+def _sample(site: Site, dataset: Dataset, columns: list[int]) -> dict[str, NDArray[Any]]:
     schema = dataset.schema
-    rows = max(1, min(ROWS_PER_PLACE, int(BYTES_PER_PLACE / max(1, dataset.row_bytes))))
+    affordable = (
+        BYTES_PER_PLACE / max(1, dataset.row_bytes),
+        MOST_VALUES / PLACES / max(1, len(columns)),
+    )
+    rows = max(1, int(min(ROWS_PER_PLACE, *affordable)))
     if dataset.rows <= PLACES * rows:
         blocks = dataset.blocks(min(PLACES * rows, dataset.rows // 4 + 1))
     else:
         edges = np.linspace(0, dataset.rows, PLACES + 1).astype(int).tolist()
         blocks = [dataset.block(start, start + rows) for start, _ in pairwise(edges)]
-    columns = _watched(schema)
     sample = np.concatenate(site.map(partial(_read, columns), blocks))
     names = [schema.features[column].name for column in columns]
     # The target comes last, if the data has it.
     return dict(zip([*names, schema.target.name if schema.target else ""], sample.T, strict=False))
-
-
-def _watched(schema: Schema) -> list[int]:
-    return list(range(0, len(schema.features), -(-len(schema.features) // MOST_FEATURES)))
 
 
 def _read(columns: list[int], block: Block) -> NDArray[np.float64]:

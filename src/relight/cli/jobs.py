@@ -12,6 +12,7 @@ from relight.cli.terminal import Terminal
 from relight.cli.validate import show_understanding
 from relight.core.job_file import load_job, parse_setting
 from relight.core.result import Result
+from relight.engines.catalog import check_against_data
 from relight.flows.prepare import prepare_training
 from relight.store.home import default_run_folder
 
@@ -36,7 +37,8 @@ def predict(arguments: Namespace) -> int:
 
 def validate(arguments: Namespace) -> int:
     job = load_job(arguments.job, overrides(arguments))
-    show_understanding(job, prepare_training(job).source, Terminal())
+    check_against_data(job, (source := prepare_training(job).source).schema)
+    show_understanding(job, source, Terminal())
     return 0
 
 

@@ -33,7 +33,8 @@ def estimate_memory(
         case KMeansSpec():
             state = spec.n_clusters * (3 * n_features + block_rows) * 8
         case PCASpec():
-            width = n_features if n_features <= WIDEST_COVARIANCE else 2 * spec.n_components + 10
+            subspace = 2 * spec.fewest_components + 10
+            width = n_features if n_features <= WIDEST_COVARIANCE else subspace
             state = 3 * n_features * width * 8
         case KNNSpec():
             state = block_rows * (block_rows * 8 + spec.n_neighbors * 32)

@@ -1,9 +1,11 @@
 """The `[model]` table of a job."""
 
+from contextlib import suppress
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
+from relight.core.objectives import OBJECTIVES
 from relight.core.table import Table, choice
 
 Seed = Annotated[int, Field(ge=0, lt=2**31, description="Seed for every random choice.")]
@@ -35,8 +37,30 @@ class PCASpec(MatrixSpec):
     """Principal component analysis."""
 
     kind: Literal["pca"] = "pca"
-    n_components: int = Field(2, ge=1, description="Components to keep.")
+    n_components: int | float = Field(
+        2, description="Components to keep, or the share of the variance to keep, such as 0.95."
+    )
     seed: Seed = 0
+
+    @property
+    def variance_share(self) -> float | None:
+        return self.n_components if self.n_components < 1 else None
+
+    @property
+    def fewest_components(self) -> int:
+        return max(1, int(self.n_components))
+
+    @field_validator("n_components", mode="before")
+    @classmethod
+    def _count_or_share(cls, given: Any) -> float:
+        with suppress(TypeError, ValueError, OverflowError):
+            if 0 < (number := float(given)) < 1:
+                return number
+            if number >= 1 and number.is_integer():
+                return int(number)
+        raise ValueError(
+            f"give a whole number of 1 or more, or a share between 0 and 1, not {given!r:.80}"
+        )
 
 
 class KNNSpec(MatrixSpec):
@@ -66,6 +90,14 @@ class XGBoostSpec(Table):
         None, ge=1, description="Stop after this many rounds with no gain on validation rows."
     )
     seed: Seed = 0
+
+    @property
+    def stated_task(self) -> Literal["classification", "regression"] | None:
+        """`task`, or else the only task that the objective suits."""
+        objective = OBJECTIVES.get(str(self.params.get("objective")))
+        if self.task or objective is None or objective.link == "logit":
+            return self.task
+        return "classification" if objective.link == "softmax" else "regression"
 
 
 ModelSpec = KMeansSpec | PCASpec | KNNSpec | XGBoostSpec

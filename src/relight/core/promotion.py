@@ -7,8 +7,10 @@ from pydantic import BaseModel
 
 from relight.core.drift import Drift
 from relight.core.errors import InputError
-from relight.core.model_spec import ModelSpec
+from relight.core.job import Job
+from relight.core.model_spec import ModelSpec, XGBoostSpec
 from relight.core.nightly_spec import PromotionSpec
+from relight.core.objectives import boosting_scores
 from relight.core.result import Metrics
 
 ROUNDING = 1e-6
@@ -16,9 +18,9 @@ EVIDENCE = math.log(100)
 """A log likelihood ratio that luck alone reaches at most once in a hundred nights."""
 UNRELATED = 0.05
 """An adjusted Rand index below which the labels say nothing about the clusters."""
-HIGHER_IS_BETTER = {"accuracy", "r2", "adjusted_rand"}
-NEED_LABELS = {*HIGHER_IS_BETTER, "log_loss", "rmse"}
-"""The others are distances, which compare only between models of one shape."""
+HIGHER_IS_BETTER = {"accuracy", "r2", "d2", "adjusted_rand"}
+DISTANCES = {"inertia", "reconstruction_error", "mean_distance"}
+"""These compare only between models of one shape."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,8 @@ class Comparison(BaseModel):
     challenger: Metrics
     champion: Metrics | None = None
     """None if there is no champion, or it could not be scored."""
+    own_loss: str | None = None
+    """The score that the challenger minimised. By default it decides."""
     rows: int | None = None
     """How many rows both were scored on."""
     guess: dict[str, float] = {}
@@ -69,8 +73,21 @@ class Promotion(Comparison):
         return f"{'Promoted' if self.promoted else 'Not promoted'}. {self.reason}"
 
 
-def check_gate(spec: PromotionSpec, kind: str) -> None:
-    known = _GATES[kind].metrics
+def check_gate(job: Job, n_classes: int | None = None) -> None:
+    """Refuse a score that the job's model will not have. `n_classes` is None until data is seen."""
+    spec, model = job.promotion, job.model
+    kind, known = str(model.kind), list(_GATES[model.kind].metrics)
+    if isinstance(model, XGBoostSpec):
+        possible = {"regression": [0], "classification": [2], None: [2, 0]}[model.stated_task]
+        counts = possible if n_classes is None else [n_classes]
+        scores = (name for count in counts for name in boosting_scores(model.params, count))
+        known = list(dict.fromkeys(scores))
+        if len(counts) == 1:
+            task = "classification" if counts[0] else "regression"
+            kind += f' with this objective and model.task = "{task}"'
+    elif "adjusted_rand" in known and job.data.kind == "files" and not job.data.target:
+        known.remove("adjusted_rand")
+        kind += " without data.target"
     named = {"metric": [spec.metric] if spec.metric else []}
     for key, names in (named | {"minimum": [*spec.minimum], "maximum": [*spec.maximum]}).items():
         if unknown := [name for name in names if name not in known]:
@@ -105,19 +122,21 @@ def _decide(found: Comparison, spec: PromotionSpec, gate: _Gate) -> tuple[bool, 
     if found.rows and not _beats_guessing(ours, found.guess, found.rows):
         # On shuffled labels it would still beat the champion, which is confidently wrong.
         return False, f"It is no better than guessing on {found.rows:,} held-out rows."
-    wanted = (spec.metric,) if spec.metric else gate.metrics
+    preferred = (spec.metric,) if spec.metric else (found.own_loss, *gate.metrics)
+    wanted = list(dict.fromkeys(filter(None, preferred)))
     shared = [name for name in wanted if name in ours and name in theirs]
     if shared[1:] and shared[0] == "adjusted_rand":
         shared = shared[max(ours["adjusted_rand"], theirs["adjusted_rand"]) < UNRELATED :]
     if not shared:
         return False, f"The two models have no {' or '.join(wanted)} to compare."
     name = shared[0]
-    if found.reshaped and name not in NEED_LABELS:
+    if found.reshaped and name in DISTANCES:
         changes = " and ".join(found.reshaped)
         return False, f"With {changes} changed, {name} cannot tell which model is better."
     tolerance = gate.tolerance if spec.tolerance is None else spec.tolerance
     loss = (ours[name] - theirs[name]) * (-1 if name in HIGHER_IS_BETTER else 1)
-    passed = loss <= (tolerance + ROUNDING) * abs(theirs[name]) + ROUNDING**2
+    # A share, and no fixed margin, since a score may be in any unit.
+    passed = loss <= ((tolerance + ROUNDING) * abs(theirs[name]) if theirs[name] else ROUNDING**4)
     seen = f"Its {name} is {ours[name]:.5g} against the champion's {theirs[name]:.5g}"
     if found.rows:
         seen += f", on {found.rows:,} rows that neither trained on"
@@ -133,8 +152,8 @@ def _decide(found: Comparison, spec: PromotionSpec, gate: _Gate) -> tuple[bool, 
 
 
 def _beats_guessing(scores: dict[str, float], guess: dict[str, float], rows: int) -> bool:
-    if "r2" in scores:
-        return scores["r2"] > -math.expm1(-2 * EVIDENCE / rows)
+    if (explained := scores.get("d2", scores.get("r2"))) is not None:
+        return explained > -math.expm1(-2 * EVIDENCE / rows)
     if not guess or guess["accuracy"] == 1:
         return True
     # Either will do: an overconfident model has a poor log loss, and rare classes hide in accuracy.

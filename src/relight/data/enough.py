@@ -15,7 +15,7 @@ def rows_needed(model: ModelSpec) -> tuple[int, str]:
     if isinstance(model, KMeansSpec):
         return model.n_clusters, f"model.n_clusters = {model.n_clusters:,}"
     if isinstance(model, PCASpec):
-        return model.n_components, f"model.n_components = {model.n_components:,}"
+        return model.fewest_components, f"model.n_components = {model.n_components:,}"
     if isinstance(model, KNNSpec):
         needed = model.n_neighbors + (not model.include_self)
         return needed, f"model.n_neighbors = {model.n_neighbors:,}"

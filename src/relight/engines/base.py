@@ -102,6 +102,16 @@ class Model(ABC):
             frame.index = table.index
         return frame
 
+    def in_terms_of(self, rival: "Model") -> "Model":
+        """This model, to be scored in the units and by the loss of another of its kind."""
+        return self
+
+    def columns_in(self, rival: "Model") -> list[int] | None:
+        """Where the rival has each of this model's features. None if their features differ."""
+        position = {name: index for index, name in enumerate(rival.feature_names)}
+        same = position.keys() == set(self.feature_names)
+        return [position[name] for name in self.feature_names] if same else None
+
     @abstractmethod
     def apply(self, batch: Batch, device: Device) -> pa.Table:
         """The model's output columns, a row for each of the batch's; null where not usable."""

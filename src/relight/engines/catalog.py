@@ -6,9 +6,12 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from relight.core.errors import InputError
-from relight.core.model_spec import ModelSpec
+from relight.core.job import Job
+from relight.core.model_spec import ModelSpec, XGBoostSpec
+from relight.core.promotion import check_gate
 from relight.data.base import Schema
 from relight.engines.base import Compute, Engine, Model
+from relight.engines.xgboost_params import booster_params
 from relight.store.bundle import MANIFEST, Bundle, load_bundle, save_bundle
 from relight.store.folder import Folder
 
@@ -34,6 +37,13 @@ def engine_for(compute: Compute, spec: ModelSpec) -> Engine:
     name = _ENGINES[spec.kind, compute.plan.engine]
     engine: Engine = resolve_name(f"{__package__}.{name}")(compute)
     return engine
+
+
+def check_against_data(job: Job, schema: Schema) -> None:
+    """Refuse an objective, a metric or a gate that does not suit the data as it is read."""
+    if isinstance(job.model, XGBoostSpec):
+        booster_params(job.model, schema)
+    check_gate(job, len(schema.target.classes or ()) if schema.target else 0)
 
 
 def save_model(

@@ -21,7 +21,10 @@ from relight.kernels.arrays import Array
 class CumlPCAEngine(PCAEngine):
     def decompose(self, request: FitRequest, spec: PCASpec, width: int) -> Fit:
         """cuML fits in one call, so it makes no checkpoints."""
-        dataset, k = request.dataset, spec.n_components
+        dataset, k = request.dataset, spec.fewest_components
+        if spec.variance_share:
+            why = "keep a share of the variance"
+            return (yield from self._leave_to_blockwise(why, request, spec, width))
         if request.resume or not 1 < width <= WIDEST_COVARIANCE:
             why = "continue a checkpoint" if request.resume else f"fit {width:,} features"
             return (yield from self._leave_to_blockwise(why, request, spec, width))

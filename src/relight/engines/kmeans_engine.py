@@ -10,7 +10,7 @@ from relight.engines.base import Fit, FitRequest, Model, Predictor, Step
 from relight.engines.blockwise import BlockwiseEngine, CheckpointClock, require_rows
 from relight.engines.kmeans_lloyd import Lloyd, Segment
 from relight.engines.kmeans_model import KMeansModel
-from relight.engines.kmeans_passes import Points, Score, read_points, score
+from relight.engines.kmeans_passes import Points, Score, add_sums, lloyd, read_points, score
 from relight.engines.kmeans_start import starting_centers
 from relight.engines.rows import View
 from relight.engines.scaling import Floats, Scaling
@@ -72,13 +72,27 @@ class KMeansEngine(BlockwiseEngine):
                 progress.converged = segment.shift <= tolerance
                 yield step(clock.due(progress.step))
             _finish_run(progress, arrays, shards if spec.n_init > 1 else None)
-        centers = {"centers": scaling.undo(arrays["best"])}
+        best = arrays["best"]
+        # With fewer distinct rows than clusters, no more than rounding is left of the inertia.
+        whole = progress.variance * dataset.rows * best.shape[1]
+        if not whole or progress.best_history[-1] <= 1e-4 * whole:
+            best = self._without_empty(best, shards)
+        centers = {"centers": scaling.undo(best)}
         return Bundle({"history": progress.best_history}, centers | scaling.arrays)
 
     def iterations(
         self, request: FitRequest, shards: Shards[Points], variance: float, tolerance: float
     ) -> Advance:
         return Lloyd(shards, variance, tolerance).advance
+
+    def _without_empty(self, centers: Floats, shards: Shards[Points]) -> Floats:
+        filled: Floats = centers[shards.fold(lloyd, add_sums, centers).counts > 0]
+        if len(filled) < len(centers):
+            self.compute.notify(
+                f"Only {len(filled):,} of the {len(centers):,} clusters hold rows, since the data "
+                "has too few distinct points. The model leaves out the empty ones."
+            )
+        return filled
 
     def _survey(self, request: FitRequest, spec: KMeansSpec) -> Bundle:
         """The state before the first start."""

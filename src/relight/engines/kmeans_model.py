@@ -31,6 +31,17 @@ class KMeansModel(Model):
     def scaling(self) -> Scaling:
         return Scaling.stored_in(self.state)
 
+    def in_terms_of(self, rival: Model) -> Model:
+        """Each standardises by its own night's data, which alone would move its inertia."""
+        assert isinstance(rival, KMeansModel)
+        order = self.columns_in(rival)
+        if order is None or not (self.scaling.arrays or rival.scaling.arrays):
+            return self
+        scale = np.ones(len(order)) if rival.scaling.scale is None else rival.scaling.scale[order]
+        # An offset moves no distance, and its own suits the way that it reads the columns.
+        units = {"offset": np.zeros(len(order)), **self.state.arrays, "scale": scale}
+        return replace(self, state=replace(self.state, arrays=units))
+
     def apply(self, batch: Batch, device: Device) -> pa.Table:
         rows = rows_of(batch, View(scaling=self.scaling), device)
         centers = self.scaling.apply(self.state.arrays["centers"])
@@ -50,14 +61,15 @@ def renumber(state: Bundle, champion: Model, schema: Schema | None = None) -> Bu
     if not isinstance(champion, KMeansModel):
         return state
     centers = ours = state.arrays["centers"]
-    theirs = champion.centers
+    theirs, scale = champion.centers, state.arrays.get("scale", np.ones(ours.shape[1]))
     if schema is not None:
         column = {name: index for index, name in enumerate(champion.feature_names)}
         shared = [i for i, feature in enumerate(schema.features) if feature.name in column]
         ours, theirs = ours[:, shared], theirs[:, [column[schema.features[i].name] for i in shared]]
+        scale = scale[shared]
     if ours.shape[1] != theirs.shape[1] or not ours.size:
         return state
-    clusters, numbers = linear_sum_assignment(cdist(ours, theirs, "sqeuclidean"))
+    clusters, numbers = linear_sum_assignment(cdist(ours / scale, theirs / scale, "sqeuclidean"))
     order = np.full(len(centers), -1)
     order[numbers[numbers < len(order)]] = clusters[numbers < len(order)]
     order[order < 0] = np.setdiff1d(np.arange(len(order)), order)

@@ -61,7 +61,10 @@ class KNNEngine(BlockwiseEngine):
         for name in set(folder.names()) - {file.name for file in files}:
             folder.remove(name)
         meta = {"positions": dataset.rows, "files": [file._asdict() for file in files]}
-        return Bundle(meta, scaling.arrays)
+        stored = scaling.arrays
+        if spec.standardize and spec.metric == "cosine" and dataset.schema.sparse:
+            stored["center"] = self.stats(dataset, View(scaling=scaling), keep=False).mean
+        return Bundle(meta, stored)
 
     def evaluate(self, model: Model, dataset: Dataset, test_fraction: float) -> Metrics:
         assert isinstance(model, KNNModel)
@@ -69,7 +72,7 @@ class KNNEngine(BlockwiseEngine):
         if not queries.shape[0]:
             return {}
         k = min(model.spec.n_neighbors, model.n_rows - 1)
-        _, distances = self.cluster_search(model)(queries, k + 1)
+        _, distances = self.cluster_search(model)(model.rescaling.apply(queries), k + 1)
         # One exact match is taken for the row itself, so that a model gains nothing by holding it.
         held = distances[:, :1] <= (1e-12 if model.spec.metric == "cosine" else 0)
         others = np.where(held, distances[:, 1:], distances[:, :-1]) if k else distances

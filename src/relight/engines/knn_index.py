@@ -11,6 +11,7 @@ from relight.engines import budget
 from relight.engines.base import Compute
 from relight.engines.knn_files import SUBFOLDER, IndexRows, damaged, intact
 from relight.engines.knn_model import KNNModel, Search, prepare
+from relight.engines.scaling import Floats
 from relight.engines.shards import Shards, contiguous_runs, finished, send
 from relight.kernels.arrays import Array
 from relight.kernels.neighbors import Metric, Neighbors, Reference, merge_neighbors, search
@@ -40,6 +41,7 @@ def readers(compute: Compute, model: KNNModel, *, whole: bool) -> list[list[Read
 class Index:
     def __init__(self, compute: Compute, model: KNNModel, *, whole: bool) -> None:
         self.compute, self.metric, self.device = compute, model.spec.metric, compute.plan.device
+        self._space = self.metric, self.device, model.center
         self._loaders = [
             [partial(prepare, read, self.metric, self.device) for read in run]
             for run in readers(compute, model, whole=whole)
@@ -49,12 +51,12 @@ class Index:
     def search(self, queries: Array, k: int) -> Neighbors:
         """From the driver, with every worker searching its share."""
         sent = send(self.compute, next(iter(self._shards.futures)), queries)
-        return self._shards.scan(search_parts, merge_neighbors, sent, k, self.metric, self.device)
+        return self._shards.scan(search_parts, merge_neighbors, sent, k, *self._space)
 
     def local_search(self) -> Search:
         """For a task on any one worker of a whole index."""
         keys = {worker: finished(shard).key for worker, shard in self._shards.futures.items()}
-        return partial(_search_here, keys, self._loaders[0], self.metric, self.device)
+        return partial(_search_here, keys, self._loaders[0], *self._space)
 
 
 def search_parts(
@@ -64,8 +66,9 @@ def search_parts(
     k: int,
     metric: Metric,
     device: Device,
+    center: Floats | None,
 ) -> Neighbors:
-    found = search(queries, parts, k, metric, device)
+    found = search(queries, parts, k, metric, device, center)
     return found if total is None else merge_neighbors(total, found)
 
 
@@ -74,6 +77,7 @@ def _search_here(
     loaders: Sequence[Callable[[], Reference]],
     metric: Metric,
     device: Device,
+    center: Floats | None,
     queries: Array,
     k: int,
 ) -> Neighbors:
@@ -83,4 +87,4 @@ def _search_here(
     except KeyError:
         # A worker that was restarted, or that came later, holds nothing.
         parts = (load() for load in loaders)
-    return search(queries, iter(parts), k, metric, device)
+    return search(queries, iter(parts), k, metric, device, center)

@@ -1,6 +1,7 @@
 """A fitted neighbour model: the rows to search, kept in files beside its manifest."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -13,7 +14,7 @@ from relight.data.base import Batch
 from relight.engines.base import Model
 from relight.engines.knn_files import SUBFOLDER, IndexRows, ReferenceFile, read_files
 from relight.engines.rows import View, rows_of
-from relight.engines.scaling import Scaling
+from relight.engines.scaling import Floats, Scaling
 from relight.kernels.arrays import Array
 from relight.kernels.neighbors import Metric, Neighbors, Reference, search
 
@@ -21,9 +22,12 @@ Search = Callable[[Array, int], Neighbors]
 """The k nearest of the model's rows to each of some scaled queries."""
 
 
+@dataclass
 class KNNModel(Model):
     kind = "knn"
     spec: KNNSpec
+    rescaling: Scaling = field(default_factory=Scaling, kw_only=True)
+    """From its own scaled units to a rival's, in which it is then scored."""
 
     @property
     def n_rows(self) -> int:
@@ -35,6 +39,11 @@ class KNNModel(Model):
         return Scaling.stored_in(self.state)
 
     @property
+    def center(self) -> Floats | None:
+        """The mean of the scaled rows, where they are sparse and the cosine needs it taken off."""
+        return self.state.arrays.get("center")
+
+    @property
     def files(self) -> list[ReferenceFile]:
         return [ReferenceFile(**entry) for entry in self.state.meta["files"]]
 
@@ -42,16 +51,43 @@ class KNNModel(Model):
         self, files: Sequence[ReferenceFile], device: Device, threads: int = 1
     ) -> Callable[[], IndexRows]:
         width = len(self.schema.features)
-        return partial(read_files, self.folder / SUBFOLDER, files, width, device, threads)
+        read = partial(read_files, self.folder / SUBFOLDER, files, width, device, threads)
+        return partial(_rescaled, self.rescaling, read)
+
+    def in_terms_of(self, rival: Model) -> Model:
+        """Each standardises by its own night's data, which alone would move its distances."""
+        assert isinstance(rival, KNNModel)
+        order, ours, theirs = self.columns_in(rival), self.scaling.arrays, rival.scaling.arrays
+        if order is None or not (ours and theirs):
+            return self
+        shift = np.zeros(len(order))
+        arrays = dict(ours)
+        if self.spec.metric == "cosine":  # Only it depends on where the origin lies.
+            shift = rival.origin[order] - ours["offset"]
+            if self.schema.sparse:
+                arrays["center"], shift = shift / theirs["scale"][order], np.zeros(len(order))
+        rescaling = Scaling(shift / ours["scale"], theirs["scale"][order] / ours["scale"])
+        return replace(self, state=replace(self.state, arrays=arrays), rescaling=rescaling)
+
+    @property
+    def origin(self) -> Floats:
+        """What a standardising model takes as zero, in the data's own units."""
+        zero = np.zeros(len(self.schema.features))
+        return self.scaling.undo(zero if self.center is None else self.center)
 
     def apply(self, batch: Batch, device: Device) -> pa.Table:
         metric = self.spec.metric
 
         def stream(queries: Array, k: int) -> Neighbors:
             shards = (prepare(self.reader([file], device), metric, device) for file in self.files)
-            return search(queries, shards, k, metric, device)
+            return search(queries, shards, k, metric, device, self.center)
 
         return neighbor_table(self.spec, self.scaling, stream, False, device, batch)
+
+
+def _rescaled(scaling: Scaling, read: Callable[[], IndexRows]) -> IndexRows:
+    rows = read()
+    return IndexRows(scaling.apply(rows.features), rows.positions)
 
 
 def prepare(read: Callable[[], IndexRows], metric: Metric, device: Device) -> Reference:

@@ -8,7 +8,7 @@ from relight.core.model_spec import PCASpec
 from relight.core.plan import Device
 from relight.engines.base import Fit, FitRequest, Step
 from relight.engines.blockwise import BlockwiseEngine, CheckpointClock, require_rows
-from relight.engines.pca_model import pca_state, scale_of
+from relight.engines.pca_model import components_needed, pca_state, scale_of
 from relight.engines.rows import Rows, View
 from relight.engines.scaling import ColumnStats
 from relight.engines.shards import finished, send, submit
@@ -60,7 +60,7 @@ def _restore(stored: Bundle, device: Device) -> Moments:
 
 
 def _solve(spec: PCASpec, total: Moments) -> Bundle:
-    require_rows(total.count, spec.n_components, f"model.n_components = {spec.n_components}")
+    require_rows(total.count, spec.fewest_components, f"model.n_components = {spec.n_components}")
     scatter = total.scatter
     stats = ColumnStats(total.count, *map(arrays.to_host, (total.mean, scatter.diagonal().copy())))
     scale = scale_of(stats, spec.standardize)
@@ -68,6 +68,7 @@ def _solve(spec: PCASpec, total: Moments) -> Bundle:
         divisor = arrays.to_device(scale, arrays.device_of(scatter))
         scatter = scatter / divisor
         scatter /= divisor[:, None]
-    found = top_eigenpairs(scatter, spec.n_components)
+    found = top_eigenpairs(scatter, len(scale) if spec.variance_share else spec.fewest_components)
     squares, components = (arrays.to_host(part).astype(np.float64) for part in found)
-    return pca_state(stats, scale, squares, components)
+    k = components_needed(spec, stats, scale, squares)
+    return pca_state(stats, scale, squares[:k], components[:k])

@@ -32,7 +32,7 @@ class PCAEngine(BlockwiseEngine):
         # A total, a block's, their merger and the solver's copy, and one from each other worker.
         matrices = (3 + len(self.compute.workers)) * 8 * width**2
         fits = width <= WIDEST_COVARIANCE and matrices <= 0.7 * budget.device_bytes(self.compute)
-        no_smaller = 4 * pca_subspace.directions_per_pass(spec.n_components) >= width
+        no_smaller = 4 * pca_subspace.directions_per_pass(spec.fewest_components) >= width
         if method != pca_subspace.METHOD and (fits or no_smaller):
             self.reserved = matrices
             return pca_covariance.fit_by_covariance(self, request, spec, resume)
@@ -55,7 +55,10 @@ class PCAEngine(BlockwiseEngine):
             "explained_variance_ratio": model.explained_variance_ratio.tolist(),
         }
         if rows:
-            metrics["reconstruction_error"] = max(0.0, float(error / rows / len(model.mean)))
+            # The error is a difference from the kept variance, so below this it is only rounding.
+            rounding = 1e-14 * model.explained_variance @ (model.components * model.scale) ** 2
+            error = error / rows if error / rows > rounding.sum() else 0.0
+            metrics["reconstruction_error"] = float(error / len(model.mean))
         return metrics
 
     def predictor(self, model: Model, dataset: Dataset, *, own_rows: bool) -> Predictor:

@@ -1,8 +1,11 @@
 """A fitted PCA model."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 
+from relight.core.model_spec import PCASpec
 from relight.core.plan import Device
 from relight.data.base import Batch
 from relight.engines.base import Model
@@ -37,6 +40,15 @@ class PCAModel(Model):
         """What each centred feature is divided by: 1 unless standardised."""
         return read_only(self.state.arrays["scale"])
 
+    def in_terms_of(self, rival: Model) -> Model:
+        """A rival that reaches the same share of the variance with fewer components is no worse."""
+        assert isinstance(rival, PCAModel)
+        if not (isinstance(rival.spec, PCASpec) and rival.spec.variance_share):
+            return self
+        ranked = ("components", "explained_variance", "explained_variance_ratio")
+        kept = {name: self.state.arrays[name][: len(rival.components)] for name in ranked}
+        return replace(self, state=replace(self.state, arrays=self.state.arrays | kept))
+
     def apply(self, batch: Batch, device: Device) -> pa.Table:
         rows = rows_of(batch, View(), device)
         columns = project(rows, self.mean, self.components / self.scale)
@@ -45,6 +57,15 @@ class PCAModel(Model):
 
 def scale_of(stats: ColumnStats, standardize: bool) -> Floats:
     return stats.scale if standardize else np.ones_like(stats.mean)
+
+
+def components_needed(spec: PCASpec, stats: ColumnStats, scale: Floats, squares: Floats) -> int:
+    """Given the top eigenvalues. One more than their number, if they fall short of the share."""
+    total = (stats.squares / scale**2).sum()
+    if spec.variance_share is None or not total:
+        return spec.fewest_components
+    needed = np.searchsorted(np.maximum(squares, 0).cumsum(), spec.variance_share * total, "right")
+    return min(int(needed) + 1, stats.count, len(scale))
 
 
 def pca_state(stats: ColumnStats, scale: Floats, squares: Floats, components: Floats) -> Bundle:

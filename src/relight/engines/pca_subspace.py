@@ -10,7 +10,7 @@ import numpy as np
 from relight.core.model_spec import PCASpec
 from relight.engines.base import Fit, FitRequest, Step
 from relight.engines.blockwise import BlockwiseEngine, CheckpointClock, require_rows
-from relight.engines.pca_model import pca_state, scale_of
+from relight.engines.pca_model import components_needed, pca_state, scale_of
 from relight.engines.pca_products import scatter_times
 from relight.engines.rows import View
 from relight.engines.scaling import ColumnStats, Floats
@@ -21,6 +21,8 @@ METHOD = "subspace"
 MAX_PASSES = 60
 # On |Sv - λv| / λ, which bounds the relative error of an explained variance.
 TOLERANCE = 1e-4
+# For a share of the variance, so many components are sought first, then twice as many, and so on.
+FIRST_COMPONENTS = 8
 
 
 def directions_per_pass(n_components: int) -> int:
@@ -30,9 +32,8 @@ def directions_per_pass(n_components: int) -> int:
 def fit_by_subspace(
     engine: BlockwiseEngine, request: FitRequest, spec: PCASpec, resume: Bundle | None
 ) -> Fit:
-    compute, k = engine.compute, spec.n_components
+    compute, k, last_step = engine.compute, spec.fewest_components, MAX_PASSES
     view, width = View.fitted(request.test_fraction), len(request.dataset.schema.features)
-    count = min(width, directions_per_pass(k))
     if resume:
         step, held = resume.meta["step"], resume.arrays
         stats = ColumnStats(resume.meta["rows"], held["mean"], held["squares"])
@@ -40,11 +41,15 @@ def fit_by_subspace(
     else:
         step, stats = 0, engine.stats(request.dataset, view)
         basis = images = np.empty((0, width))
-    require_rows(stats.count, k, f"model.n_components = {k}")
+    require_rows(stats.count, k, f"model.n_components = {spec.n_components}")
+    if spec.variance_share:
+        k = min(FIRST_COMPONENTS, stats.count, width)
+        k, last_step = resume.meta["sought"] if resume else (k, last_step)
     scale, clock = scale_of(stats, spec.standardize), CheckpointClock(request.pace)
     shards = engine.shards(request.dataset, view)
-    yield Step(step, MAX_PASSES)
+    yield Step(step, last_step)
     while True:
+        count = min(width, directions_per_pass(k))
         if not len(basis):
             fresh = np.random.default_rng(spec.seed).standard_normal((count, width))
         else:
@@ -56,8 +61,15 @@ def fit_by_subspace(
             errors = np.linalg.norm(fresh, axis=1)
             unsettled = errors > 1e-13 * squares[0] + TOLERANCE * np.abs(squares[:count])
             fresh = fresh[unsettled] / errors[unsettled, None]
-            if not unsettled[:k].any() or len(basis) == width or step >= MAX_PASSES:
-                break
+            if not unsettled[:k].any() or len(basis) == width or step >= last_step:
+                needed = components_needed(spec, stats, scale, squares[:k])
+                if needed <= k:
+                    break
+                k, last_step = min(2 * k, stats.count, width), step + MAX_PASSES
+                if len(basis) == width:
+                    continue
+                shape = min(directions_per_pass(k), width - len(basis)), width
+                fresh = np.random.default_rng([spec.seed, k]).standard_normal(shape)
         fresh = _orthonormal(fresh, basis)
         sent = send(compute, compute.workers[0], fresh / scale)
         product = shards.fold(scatter_times, operator.add, stats.mean, sent, big=True) / scale
@@ -65,14 +77,15 @@ def fit_by_subspace(
         step, checkpoint = step + 1, None
         if clock.due(step):
             held = {"mean": stats.mean, "squares": stats.squares, "basis": basis, "images": images}
-            checkpoint = Bundle({"method": METHOD, "step": step, "rows": stats.count}, held)
-        yield Step(step, MAX_PASSES, checkpoint=checkpoint)
-    if step >= MAX_PASSES and unsettled[:k].any():
+            meta = {"method": METHOD, "step": step, "rows": stats.count, "sought": [k, last_step]}
+            checkpoint = Bundle(meta, held)
+        yield Step(step, last_step, checkpoint=checkpoint)
+    if step >= last_step and unsettled[:needed].any():
         compute.notify(
-            f"After {MAX_PASSES} passes, the components from pc_{unsettled.argmax()} on are still "
+            f"After {step} passes, the components from pc_{unsettled.argmax()} on are still "
             "approximate: their variances are too close together. Ask for fewer components."
         )
-    return pca_state(stats, scale, squares[:k], basis[:k])
+    return pca_state(stats, scale, squares[:needed], basis[:needed])
 
 
 def _orthonormal(vectors: Floats, basis: Floats) -> Floats:

@@ -71,7 +71,7 @@ class Scaling:
 
     @classmethod
     def standardizing(cls, stats: ColumnStats, schema: Schema) -> Self:
-        """Sparse data is scaled but not centred, so that it stays sparse."""
+        """Sparse data stays sparse: only the cosine depends on its centre, and finds it itself."""
         offset = np.zeros_like(stats.mean) if schema.sparse else stats.mean
         return cls(_as_stored(offset, schema), _as_stored(stats.scale, schema))
 

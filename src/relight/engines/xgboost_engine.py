@@ -2,12 +2,15 @@
 
 import uuid
 from collections.abc import Generator, Iterable
+from dataclasses import replace
 from typing import Any, Literal
 
+import numpy as np
 from distributed import Future
 
 from relight.core.errors import InputError
 from relight.core.model_spec import XGBoostSpec
+from relight.core.objectives import objective_of
 from relight.core.plan import Device
 from relight.core.result import Metrics
 from relight.data.base import Dataset, Schema
@@ -31,9 +34,11 @@ from relight.engines.xgboost_rows import (
     load_part,
     roles_present,
 )
-from relight.engines.xgboost_scores import merge_sums
+from relight.engines.xgboost_scores import Scoring, merge_sums
 from relight.engines.xgboost_serving import ServedModel, install_model
 from relight.engines.xgboost_training import Training, each_finished, pinned, train
+from relight.engines.xgboost_unit import Unit, choose_unit, sample_target
+from relight.store.bundle import Bundle
 
 VALIDATION_FRACTION = 0.1
 BASE_TIMEOUT_SECONDS = 180
@@ -54,28 +59,41 @@ class XGBoostEngine(Engine):
         if dataset.schema.target is None:
             raise InputError("XGBoost needs a column to predict. Set data.target.")
         params = booster_params(spec, dataset.schema)
-        stream = must_stream(compute, request)
         waiting = Step(History.resumed(request.resume).rounds, spec.rounds)
         trial = params if spec.params else None
-        for _ in each_finished(self._on_each_worker(_prepare, trial, compute.plan.device)):
+        prepared = self._on_each_worker(_prepare, trial, compute.plan.device)
+        for _ in each_finished(prepared):
             yield waiting
+        loss = objective_of(params).loss
+        # Before 3.4, XGBoost sets such a leaf to the mean of the workers' own quantiles.
+        by_quantiles = loss in ("mae", "pinball") and prepared[0].result() < (3, 4)
+        if (by_quantiles or loss == "cox_nloglik") and len(compute.workers) > 1:
+            compute.notify(f"One worker trains: XGBoost cannot distribute {params['objective']}.")
+            compute = replace(compute, workers=compute.workers[:1])
+        stream = must_stream(compute, request)
 
         validation = VALIDATION_FRACTION if spec.early_stopping_rounds else 0.0
         split = Split(request.test_fraction, validation)
-        shares, roles = yield from self._load(dataset, split, stream, waiting)
+        shares, roles = yield from self._load(compute, dataset, split, stream, waiting)
         if "train" not in _union(roles.values()) and split.needs_hash:
             compute.notify("Too few rows to hold any out: the metrics come from training rows.")
             split = Split(0.0)
-            shares, roles = yield from self._load(dataset, split, stream, waiting)
+            shares, roles = yield from self._load(compute, dataset, split, stream, waiting)
         present = _union(roles.values())
         if not present:
             raise InputError(f"No row has a value in the target, {dataset.schema.target.name}.")
         if validation and "validation" not in present:
             compute.notify("Too few rows to set some aside for early stopping, so it is off.")
 
+        unit = Unit.stored_in(request.resume) if request.resume else Unit()
+        if not (request.resume or class_count(dataset)):
+            samples = [pinned(compute.client, each, sample_target, shares[each]) for each in shares]
+            sample = np.concatenate(compute.client.gather(samples))
+            unit = choose_unit(params, sample, any_scale=by_quantiles)
         share_bytes = dataset.rows * dataset.row_bytes / len(shares)
         training = Training(
             params=params,
+            unit=unit,
             schema=dataset.schema,
             device=compute.plan.device,
             threads=compute.threads,
@@ -88,24 +106,28 @@ class XGBoostEngine(Engine):
             timeout=int(BASE_TIMEOUT_SECONDS + share_bytes / SLOWEST_BYTES_PER_SECOND),
         )
         state = yield from train(compute.client, training, _without_empty_shares(shares, roles))
+        self._review(training, state)
         if split.test_fraction and not stream:
             self._test_rows[dataset, split.test_fraction] = self._map(keep_test_rows, shares)
         return state
 
     def evaluate(self, model: Model, dataset: Dataset, test_fraction: float) -> Metrics:
-        served = self._serve(model)
+        assert isinstance(model, XGBoostModel)
+        served, classification = self._serve(model), class_count(dataset) > 0
+        rows = dataset.rows * (test_fraction or 1)
+        scoring = Scoring.of(model.loss, rows, classification=classification)
 
         def score(shares: Shares, role: Role) -> Metrics:
-            sums = self.compute.client.gather(_flat(self._map(served.score, shares, role)))
-            return merge_sums(sums, classification=class_count(dataset) > 0)
+            sums = self.compute.client.gather(_flat(self._map(served.score, shares, role, scoring)))
+            return merge_sums(sums, scoring, classification=classification)
 
         if test_fraction:
             held_out = self._test_rows.get((dataset, test_fraction))
-            held_out = held_out or self._parts(dataset, Split(test_fraction))
+            held_out = held_out or _parts(self.compute, dataset, Split(test_fraction))
             if metrics := score(held_out, "test"):
                 return metrics
             self.compute.notify("No row was held out, so the metrics come from training rows.")
-        return score(self._parts(dataset, Split(0.0)), "train")
+        return score(_parts(self.compute, dataset, Split(0.0)), "train")
 
     def predictor(self, model: Model, dataset: Dataset, *, own_rows: bool) -> Predictor:
         assert isinstance(model, XGBoostModel)
@@ -117,11 +139,29 @@ class XGBoostEngine(Engine):
     def close(self) -> None:
         self._test_rows.clear()
 
+    def _review(self, training: Training, state: Bundle) -> None:
+        if training.patience and not state.meta["best_round"]:
+            self.compute.notify(
+                f"Early stopping kept every round, since {state.meta['metric']} was never defined. "
+                "The validation rows may hold only one class."
+            )
+        if state.meta["importance"]:
+            return
+        if (
+            objective_of(training.params).loss == "pseudo_huber"
+            and "huber_slope" in training.params
+        ):
+            raise InputError(
+                "No tree found a split, which happens when model.params.huber_slope is far below "
+                "the target's spread. Raise it, leave it out, or use reg:absoluteerror."
+            )
+        self.compute.notify("No tree found a split, so every row gets the same prediction.")
+
     def _load(
-        self, dataset: Dataset, split: Split, stream: bool, waiting: Step
+        self, compute: Compute, dataset: Dataset, split: Split, stream: bool, waiting: Step
     ) -> Generator[Step, None, tuple[Shares, dict[str, set[Role]]]]:
         """Loading comes before the collective starts, so a slow reader times nobody out."""
-        shares = self._parts(dataset, split)
+        shares = _parts(compute, dataset, split)
         if not stream:
             shares = self._keep_resident(shares, dataset.schema)
             for _ in each_finished(_flat(shares)):
@@ -140,12 +180,6 @@ class XGBoostEngine(Engine):
         return {
             worker: load_frames(self.compute.client, worker, parts, schema)
             for worker, parts in shares.items()
-        }
-
-    def _parts(self, dataset: Dataset, split: Split) -> Shares:
-        return {
-            worker: [StreamedPart(block, split, self.compute.plan.device) for block in blocks]
-            for worker, blocks in share_blocks(self.compute, dataset).items()
         }
 
     def _map(self, function: Any, shares: Shares, *args: Any) -> Shares:
@@ -174,14 +208,22 @@ class XGBoostEngine(Engine):
         return served
 
 
-def _prepare(trial: Params | None, device: Device) -> None:
-    """Fail now, before any data is read or any other worker waits for this one."""
+def _parts(compute: Compute, dataset: Dataset, split: Split) -> Shares:
+    return {
+        worker: [StreamedPart(block, split, compute.plan.device) for block in blocks]
+        for worker, blocks in share_blocks(compute, dataset).items()
+    }
+
+
+def _prepare(trial: Params | None, device: Device) -> tuple[int, ...]:
+    """XGBoost's version. Fails now, before any data is read or another worker waits for this."""
     import xgboost
 
     if trial:
         try_params(trial)
     if device == "gpu":
         move_to_gpu(xgboost.Booster({"num_feature": 1}))
+    return tuple(map(int, xgboost.__version__.split(".")[:2]))
 
 
 def _without_empty_shares(shares: Shares, roles: dict[str, set[Role]]) -> Shares:

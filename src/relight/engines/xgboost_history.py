@@ -1,27 +1,30 @@
 """The loss by round. It is all the state that early stopping needs."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 from relight.store.bundle import Bundle
 
-_HIGHER_IS_BETTER = ("auc", "aucpr", "pre", "map", "ndcg")
+_HIGHER_IS_BETTER = ("auc", "aucpr", "ams")
 
 
 @dataclass
 class History:
-    losses: list[float] = field(default_factory=list)
+    losses: list[float | None] = field(default_factory=list)
+    """None where the metric was not finite."""
     metric: str = ""
     """The rows and the measure, such as validation-logloss."""
     best_round: int = 0
-    """Counted from 1; the earliest, where rounds tie."""
+    """Counted from 1; the earliest, where rounds tie. 0 until a round has a finite metric."""
 
     @classmethod
     def resumed(cls, checkpoint: Bundle | None) -> Self:
-        if checkpoint is None:
-            return cls()
-        meta = checkpoint.meta
-        return cls(list(meta["history"]), meta["metric"], meta["best_round"])
+        history = cls()
+        if checkpoint:
+            for loss in checkpoint.meta["history"]:
+                history.record(checkpoint.meta["metric"], loss)
+        return history
 
     @property
     def rounds(self) -> int:
@@ -31,17 +34,19 @@ class History:
     def latest(self) -> float | None:
         return self.losses[-1] if self.losses else None
 
-    def record(self, evaluation: str) -> None:
-        """Take a line of `Booster.eval_set`. As in XGBoost, the last metric is the one watched."""
-        self.metric, value = evaluation.split()[-1].rsplit(":", 1)
-        self.losses.append(float(value))
-        measure = self.metric.split("-")[1].split("@")[0]
-        sign = -1 if measure in _HIGHER_IS_BETTER else 1
-        if not self.best_round or sign * self.losses[-1] < sign * self.losses[self.best_round - 1]:
+    def record(self, metric: str, loss: float | None) -> None:
+        self.metric = metric
+        if loss is None or not math.isfinite(loss):
+            self.losses.append(None)
+            return
+        best = self.losses[self.best_round - 1] if self.best_round else None
+        self.losses.append(loss)
+        sign = -1 if metric.split("-")[1].split("@")[0] in _HIGHER_IS_BETTER else 1
+        if best is None or sign * loss < sign * best:
             self.best_round = self.rounds
 
     def stalled(self, patience: int | None) -> bool:
-        return patience is not None and self.rounds - self.best_round >= patience
+        return bool(patience and self.best_round and self.rounds - self.best_round >= patience)
 
     def as_meta(self) -> dict[str, Any]:
         return {"history": list(self.losses), "metric": self.metric, "best_round": self.best_round}

@@ -31,7 +31,7 @@ def build_matrices(
     features, targets = zip(*feed.sample.values(), strict=True)
     return rows, xgboost.DMatrix(
         _stack(features),
-        np.concatenate(targets),
+        training.unit.encode(np.concatenate(targets)),
         feature_types=_feature_types(training),
         **_options(training),
     )
@@ -110,7 +110,7 @@ class _Feed(xgboost.DataIter):
             min_cache_page_bytes=0 if on_host else None,
         )
         self._parts, self._role, self._on_part = parts, role, on_part
-        self._device = training.device
+        self._device, self._unit = training.device, training.unit
         self._types = _feature_types(training)
         width = len(self._types) + training.params.get("num_class", 1)
         self._sampled_per_part = min(LOSS_SAMPLE_ROWS, LOSS_SAMPLE_VALUES / width) / len(parts)
@@ -131,7 +131,7 @@ class _Feed(xgboost.DataIter):
             # Features go unnamed: XGBoost refuses names that hold [, ] or <.
             input_data(
                 data=for_device(features, self._device),
-                label=for_device(target.astype(np.float32), self._device),
+                label=for_device(self._unit.encode(target), self._device),
                 feature_types=self._types,
             )
             return True

@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -11,10 +11,13 @@ from numpy.typing import NDArray
 
 from relight.core.errors import DiagnosedError
 from relight.core.evidence import Diagnosis
+from relight.core.model_spec import XGBoostSpec
+from relight.core.objectives import Loss, own_loss
 from relight.core.plan import Device
 from relight.data.base import Batch
 from relight.engines.base import Model
 from relight.engines.xgboost_rows import as_float32, for_device, missing_value
+from relight.engines.xgboost_unit import Unit
 from relight.kernels.arrays import dense, to_host
 
 if TYPE_CHECKING:
@@ -26,6 +29,9 @@ BOOSTER_FILE = "booster.ubj"
 @dataclass
 class XGBoostModel(Model):
     kind: ClassVar[str] = "xgboost"
+    spec: XGBoostSpec
+    judged_by: Loss | None = field(default=None, kw_only=True)
+    """A rival's loss, to be scored by in place of its own."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_boosters"}
@@ -33,29 +39,53 @@ class XGBoostModel(Model):
     @property
     def booster(self) -> "Booster":
         """It takes the schema's features by position, with categories as their codes."""
-        return self.booster_on("cpu")
+        return self._load() if Unit.stored_in(self.state).offset else self.booster_on("cpu")
 
     @property
     def classes(self) -> list[Any] | None:
         """The labels, in the order of the probabilities; None for regression."""
         return self.schema.target.classes if self.schema.target else None
 
+    @property
+    def loss(self) -> Loss:
+        params = Unit.stored_in(self.state).defaults | self.spec.params
+        return self.judged_by or own_loss(params, len(self.classes or ()))
+
+    def in_terms_of(self, rival: Model) -> Model:
+        assert isinstance(rival, XGBoostModel)
+        loss = rival.loss
+        if rival.classes and not self.classes:  # It regressed what are now class numbers.
+            loss = Loss("misses")
+        elif self.classes and rival.classes and loss.name == "weighted_log_loss":
+            # The two may number the classes differently.
+            labels, positive = list(map(str, self.classes)), str(rival.classes[1])
+            known = positive in labels
+            loss = loss._replace(positive=labels.index(positive)) if known else Loss("log_loss")
+        return replace(self, judged_by=loss)
+
     def booster_on(self, device: Device) -> "Booster":
         boosters: dict[Device, Booster] = vars(self).setdefault("_boosters", {})
         if device not in boosters:
-            import xgboost
-
-            booster = xgboost.Booster(model_file=bytearray(self.state.files[BOOSTER_FILE]))
+            booster = self._load()
+            if Unit.stored_in(self.state).offset:
+                # Far from zero it would swallow the trees in float32, so `scores` adds it.
+                booster.set_param("base_score", "0")
             if device == "gpu":
                 move_to_gpu(booster)
             boosters[device] = booster
         return boosters[device]
 
-    def scores(self, features: Any, device: Device) -> NDArray[np.float32]:
+    def _load(self) -> "Booster":
+        import xgboost
+
+        return xgboost.Booster(model_file=bytearray(self.state.files[BOOSTER_FILE]))
+
+    def scores(self, features: Any, device: Device) -> NDArray[Any]:
         """A value per row, or a row of probabilities with one for each class."""
-        rows, classes = features.shape[0], self.classes
+        rows, classes, unit = features.shape[0], self.classes, Unit.stored_in(self.state)
         if not rows:
-            return np.empty((0, len(classes)) if classes else 0, np.float32)
+            precise = unit.offset or unit.log1p
+            return np.empty((0, len(classes)) if classes else 0, float if precise else np.float32)
         if classes and len(classes) == 1:
             return np.ones((rows, 1), np.float32)
         if not self.schema.sparse:
@@ -65,7 +95,10 @@ class XGBoostModel(Model):
             missing=missing_value(self.schema),
             validate_features=False,
         )
-        scores: NDArray[np.float32] = to_host(output)
+        scores: NDArray[Any] = to_host(output)
+        if unit.offset or unit.log1p:
+            intercept = self.state.meta["intercept"] if unit.offset else 0.0
+            return Unit(offset=intercept, log1p=unit.log1p).decode(scores)
         if classes and scores.ndim == 1:
             return np.column_stack([1 - scores, scores])
         return scores

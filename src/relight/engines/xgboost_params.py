@@ -1,6 +1,5 @@
 """Turn a job's `params` into XGBoost's, and refuse the ones that cannot work."""
 
-import difflib
 import inspect
 import json
 import re
@@ -11,6 +10,8 @@ import numpy as np
 
 from relight.core.errors import InputError
 from relight.core.model_spec import XGBoostSpec
+from relight.core.objectives import OBJECTIVES
+from relight.core.suggestions import did_you_mean
 from relight.data.base import Schema
 
 Params = dict[str, Any]
@@ -34,6 +35,25 @@ _UNSUPPORTED = {
 _WITH_PROBABILITIES = {"multi:softmax": "multi:softprob", "binary:logitraw": "binary:logistic"}
 _CLASSIFIERS = ("binary:logistic", "reg:logistic", "multi:softprob")
 _MULTICLASS_METRICS = {"logloss": "mlogloss", "error": "merror"}
+VALUE_METRICS = {
+    "rmse": "rmse",
+    "rmsle": "rmsle",
+    "mae": "mae",
+    "mape": "mape",
+    "mphe": "pseudo_huber",
+    "quantile": "pinball",
+    "expectile": "expectile_loss",
+    "poisson-nloglik": "poisson_deviance",
+    "gamma-nloglik": "gamma_deviance",
+    "gamma-deviance": "gamma_deviance",
+    "tweedie-nloglik": "tweedie_deviance",
+}
+"""XGBoost's metrics of a value, each with the loss that ranks models as it does."""
+_METRICS_BY_LINK = {
+    "logit": ("logloss", "error", "auc", "aucpr", "ams", *VALUE_METRICS),
+    "softmax": ("mlogloss", "merror", "auc", "aucpr"),
+    "hazard": ("cox-nloglik",),
+}
 _CONSTRAINTS = ("monotone_constraints", "interaction_constraints")
 # XGBoost reports these as unused unless the matching objective or booster is chosen.
 _SPECIAL = ("huber_slope", "quantile_alpha", "tweedie_variance_power", "rate_drop", "skip_drop")
@@ -43,7 +63,7 @@ def check_params(spec: XGBoostSpec) -> None:
     """Raise InputError unless the parameters suit some task that the job could turn out to be."""
     if not spec.params:
         return
-    class_counts = {"regression": [0], "classification": [2, 3], None: [0, 2, 3]}[spec.task]
+    class_counts = {"regression": [0], "classification": [2, 3], None: [0, 2, 3]}[spec.stated_task]
     errors = []
     for n_classes in class_counts:
         try:
@@ -96,10 +116,8 @@ def try_params(params: Params) -> None:
     for warning in caught:
         if unused := re.search(r"Parameters: \{(.*)\} are not used", str(warning.message)):
             for name in sorted(set(re.findall(r'"(.*?)"', unused[1])) - known):
-                nearest = difflib.get_close_matches(name, known, n=1, cutoff=0)[0]
-                raise InputError(
-                    f"model.params.{name} is not an XGBoost parameter. Did you mean {nearest}?"
-                )
+                hint = did_you_mean(name, known)
+                raise InputError(f"model.params.{name} is not an XGBoost parameter.{hint}")
 
 
 def plain_message(error: Exception) -> str:
@@ -109,7 +127,7 @@ def plain_message(error: Exception) -> str:
 
 
 class _WrongTaskError(InputError):
-    """The objective does not suit the target."""
+    """The objective or the metric does not suit the target."""
 
 
 def _for_task(spec: XGBoostSpec, n_classes: int) -> Params:
@@ -127,8 +145,25 @@ def _for_task(spec: XGBoostSpec, n_classes: int) -> Params:
             for binary, multi in _MULTICLASS_METRICS.items()
         }
         metrics = map(str, given if isinstance(given, list | tuple) else [given])
-        params["eval_metric"] = [twins.get(metric, metric) for metric in metrics]
+        checked = [_metric(twins.get(each, each), params["objective"]) for each in metrics]
+        params["eval_metric"] = checked[-1:]  # As in XGBoost, the last is the one watched.
     return params
+
+
+def _metric(metric: str, objective: str) -> str:
+    family = metric.partition("@")[0].removesuffix("-")
+    if family in ("ndcg", "map", "pre"):
+        raise InputError(
+            f'model.params.eval_metric cannot be "{metric}": it scores query groups, and a job '
+            'has none. For two classes, use "aucpr".'
+        )
+    suitable = _METRICS_BY_LINK.get(OBJECTIVES[objective].link, VALUE_METRICS)
+    if family not in suitable:
+        raise _WrongTaskError(
+            f'model.params.eval_metric "{metric}" cannot score the predictions of {objective}. '
+            f"Use one of {', '.join(suitable)}."
+        )
+    return metric
 
 
 def _refuse_unsupported(params: Params) -> None:
@@ -140,6 +175,11 @@ def _refuse_unsupported(params: Params) -> None:
             raise InputError(f'model.params.{name} cannot be "{value}": {why}.')
     if str(params.get("objective")).startswith("rank:"):
         raise InputError("model.params.objective cannot rank: a job has no query groups.")
+    if str(params.get("objective", "reg:squarederror")) not in OBJECTIVES:
+        raise InputError(
+            f'model.params.objective cannot be "{params["objective"]}". '
+            f"Use one of {', '.join(OBJECTIVES)}."
+        )
     if params.get("disable_default_eval_metric") and not params.get("eval_metric"):
         raise InputError("model.params.disable_default_eval_metric needs an eval_metric.")
 
@@ -170,8 +210,8 @@ def _constraints_by_position(key: str, value: Any, names: list[str]) -> str:
             return names.index(str(column))
         if isinstance(column, int) and 0 <= column < len(names):
             return column
-        nearest = difflib.get_close_matches(str(column), names, n=1, cutoff=0)[0]
-        raise InputError(f"model.params.{key}: {column} is not a feature. Did you mean {nearest}?")
+        hint = did_you_mean(str(column), names)
+        raise InputError(f"model.params.{key}: {column} is not a feature.{hint}")
 
     try:
         if isinstance(value, str):

@@ -8,7 +8,7 @@ from relight.core.plan import Device
 from relight.data.base import Batch
 from relight.engines.xgboost_model import XGBoostModel
 from relight.engines.xgboost_rows import Part, Role
-from relight.engines.xgboost_scores import Sums, block_sums
+from relight.engines.xgboost_scores import Scoring, Sums, block_sums
 from relight.store.folder import Folder
 
 # Bounded, since the workers of an attached cluster outlive many runs.
@@ -33,9 +33,9 @@ class ServedModel:
     def apply(self, batch: Batch) -> pa.Table:
         return self._model().apply(batch, self.device)
 
-    def score(self, part: Part, role: Role) -> Sums:
+    def score(self, part: Part, role: Role, scoring: Scoring) -> Sums:
         features, target = part.rows(role)
-        return block_sums(self._model().scores(features, self.device), target)
+        return block_sums(self._model().scores(features, self.device), target, scoring)
 
     def _model(self) -> XGBoostModel:
         if self.key in _models:

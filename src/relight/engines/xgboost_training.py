@@ -17,6 +17,7 @@ from relight.engines.xgboost_link import UNREAD_REPORTS, as_step
 from relight.engines.xgboost_params import Params
 from relight.engines.xgboost_rows import Part
 from relight.engines.xgboost_tracker import start_tracker
+from relight.engines.xgboost_unit import Unit
 from relight.store.bundle import Bundle
 
 POLL_SECONDS = 0.2
@@ -27,6 +28,8 @@ FAILED = ("error", "cancelled")
 @dataclass(frozen=True)
 class Training:
     params: Params
+    """In the target's own unit."""
+    unit: Unit
     schema: Schema
     device: Device
     threads: int

@@ -9,6 +9,7 @@ import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,11 @@ from relight.engines.xgboost_model import BOOSTER_FILE, move_to_gpu
 from relight.engines.xgboost_params import Params, plain_message
 from relight.engines.xgboost_rows import Part
 from relight.engines.xgboost_training import Training
+from relight.engines.xgboost_watch import measure
 from relight.store.bundle import Bundle
+
+BEST_FILE = "best.ubj"
+"""In a checkpoint, the booster as it stood at its best round, where later rounds change it."""
 
 
 def boost_in_group(
@@ -79,32 +84,58 @@ def _communicator(tracker: dict[str, Any] | None, rank: int) -> Iterator[None]:
 
 
 def _boost(training: Training, parts: list[Part], link: DriverLink, cache: Path) -> Bundle | None:
-    history = History.resumed(training.resume)
+    resume, params, unit = training.resume, training.params, training.unit
+    history = History.resumed(resume)
     rows, watched = build_matrices(training, parts, cache, lambda: link.tell(history))
     booster = xgboost.Booster(
-        training.params | {"nthread": training.threads},
+        unit.convert_params(params) | {"nthread": training.threads},
         [rows, watched],
-        bytearray(training.resume.files[BOOSTER_FILE]) if training.resume else None,
+        bytearray(resume.files[BOOSTER_FILE]) if resume else None,
     )
     if training.device == "gpu":
         move_to_gpu(booster)
-    name = "validation" if training.patience else "train"
+    keep_best, best = bool(training.patience) and _rescales_trees(params), {}
+    if keep_best and resume:
+        # Without that file, no earlier round can be had back.
+        best[BEST_FILE] = resume.files.get(BEST_FILE, resume.files[BOOSTER_FILE])
+        history.best_round = (
+            resume.meta["best_round"] if BEST_FILE in resume.files else history.rounds
+        )
+
+    def state() -> Bundle:
+        meta = history.as_meta() | {"unit": asdict(unit)}
+        return Bundle(meta, files={BOOSTER_FILE: bytes(booster.save_raw("ubj")), **best})
+
+    role = "validation" if training.patience else "train"
     while history.rounds < training.rounds and not history.stalled(training.patience):
         if _any_worker(link.abandoned()):
             return None
-        _renew_column_sampler(booster, training.params)
+        _renew_column_sampler(booster, params)
         booster.update(rows, history.rounds)
-        history.record(booster.eval_set([(watched, name)], history.rounds))
-        link.tell(history, lambda: _state(booster, history))
+        metric, value = measure(booster, watched, params, unit)
+        history.record(f"{role}-{metric}", value)
+        if keep_best and link.reports and history.best_round == history.rounds:
+            best[BEST_FILE] = bytes(booster.save_raw("ubj"))
+        link.tell(history, state)
     if not link.reports:
         return None
     link.tell(history, last=True)
-    if training.patience:
+    if best:
+        booster = xgboost.Booster(model_file=bytearray(best.pop(BEST_FILE)))
+    elif training.patience and history.best_round:
         booster = booster[: history.best_round]
-    state = _state(booster, history)
-    state.meta["rounds"] = booster.num_boosted_rounds()
-    state.meta["importance"] = _importance(booster, training)
-    return state
+    found = {"rounds": booster.num_boosted_rounds(), "importance": _importance(booster, training)}
+    if unit.offset or unit.scale != 1:
+        converted, found["intercept"] = unit.convert_trees(booster.save_raw("json"), params)
+        booster = xgboost.Booster(model_file=bytearray(converted))
+    finished = state()
+    finished.meta |= found
+    return finished
+
+
+def _rescales_trees(params: Params) -> bool:
+    """Dropout does. Newer releases apply it to any booster that is given a rate."""
+    return params.get("booster") == "dart" or "rate_drop" in params or "one_drop" in params
 
 
 def _renew_column_sampler(booster: xgboost.Booster, params: Params) -> None:
@@ -122,10 +153,6 @@ def _renew_column_sampler(booster: xgboost.Booster, params: Params) -> None:
 
 def _any_worker(flag: bool) -> bool:
     return bool(collective.allreduce(np.array([flag], np.int32), collective.Op.MAX)[0])
-
-
-def _state(booster: xgboost.Booster, history: History) -> Bundle:
-    return Bundle(history.as_meta(), files={BOOSTER_FILE: bytes(booster.save_raw("ubj"))})
 
 
 def _importance(booster: xgboost.Booster, training: Training) -> dict[str, float]:

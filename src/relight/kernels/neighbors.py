@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from itertools import chain
+from operator import methodcaller
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -36,14 +37,14 @@ class Reference:
         extra = self._prepared.extra_bytes if self._prepared else 0
         return arrays.nbytes(self._x) + int(self._positions.nbytes) + extra
 
-    def parts(self) -> Iterator[Any]:
+    def parts(self, center: Array | None) -> Iterator[Any]:
         """The rows, in the form that this device's search takes."""
-        if self._prepared:
+        if self._prepared and center is None:
             yield self._prepared
         elif self._device == "gpu":
             from relight.kernels.neighbors_gpu import dense_shards
 
-            yield from dense_shards(self._x, self._positions, self._metric)
+            yield from dense_shards(self._x, self._positions, self._metric, center)
         elif len(self._positions):
             yield self._x, self._positions
 
@@ -56,19 +57,25 @@ def merge_neighbors(first: Neighbors, second: Neighbors) -> Neighbors:
 
 
 def search(
-    queries: Array, shards: Iterable[Reference], k: int, metric: Metric, device: Device
+    queries: Array,
+    shards: Iterable[Reference],
+    k: int,
+    metric: Metric,
+    device: Device,
+    center: Array | None = None,
 ) -> Neighbors:
     """Each query's `k` nearest rows by (distance, position), padded with -1 and infinity.
 
     Shards, made for the same metric and device, are read one at a time. Distances are float64.
-    Under the cosine, a row of zeros is at distance 1 from every row.
+    Under the cosine, a row of zeros is at distance 1 from every row. `center`, a host array, is
+    the point from which the cosine sees rows that are stored sparse, and so uncentred.
     """
     queries = arrays.as_floats(queries, device)
-    parts = chain.from_iterable(map(Reference.parts, shards))
+    parts = chain.from_iterable(map(methodcaller("parts", center), shards))
     if device == "cpu":
         from relight.kernels import neighbors_cpu
 
-        return neighbors_cpu.search(queries, parts, k, metric)
+        return neighbors_cpu.search(queries, parts, k, metric, center)
     from relight.kernels import neighbors_gpu
 
-    return neighbors_gpu.search(queries, parts, k)
+    return neighbors_gpu.search(queries, parts, k, center)

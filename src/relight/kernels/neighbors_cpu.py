@@ -10,7 +10,7 @@ from relight.kernels import arrays
 from relight.kernels.arrays import Array
 from relight.kernels.neighbors_loops import admit, collect
 from relight.kernels.neighbors_scoring import FloatScorer, SparseScorer, scorers_for
-from relight.kernels.points import Metric, Neighbors, as_points, scattered_order
+from relight.kernels.points import Frame, Metric, Neighbors, as_points, scattered_order
 from relight.kernels.threads import Map, parallel_map, thread_count
 
 Shard = tuple[Array, NDArray[np.int64]]
@@ -33,9 +33,10 @@ class _Piece:
         self.greatest_half = max(halves)
 
 
-def _measure(queries: Array, rows: Array, metric: Metric) -> Array:
+def _measure(queries: Array, rows: Array, frame: Frame) -> Array:
     """Row by row, so that a pair's distance does not depend on what it is measured with."""
-    left, right = as_points(queries, metric), as_points(rows, metric)
+    metric = frame.metric
+    left, right = as_points(queries, metric, frame.center), as_points(rows, metric, frame.center)
     blank = metric == "cosine" and ~(left.any(axis=1) & right.any(axis=1))
     left -= right
     left *= left
@@ -45,14 +46,14 @@ def _measure(queries: Array, rows: Array, metric: Metric) -> Array:
 
 def _settle(queries: Array, piece: _Piece, query: Array, rank: Array, best: Neighbors) -> None:
     """Measures the given pairs, and merges them into `best`."""
-    (indices, distances), metric = best, piece.scorer.frame.metric
+    (indices, distances), frame = best, piece.scorer.frame
     row = piece.order[rank]
     index = piece.positions[row]
     beaten = (distances[query, -1] == 0) & (index > indices[query, -1])
     query, row, index = query[~beaten], row[~beaten], index[~beaten]
     found = np.empty(len(query))
     for pairs in arrays.scratch_spans(len(query), 128 * queries.shape[1], "cpu"):
-        found[pairs] = _measure(queries[query[pairs]], piece.x[row[pairs]], metric)
+        found[pairs] = _measure(queries[query[pairs]], piece.x[row[pairs]], frame)
     admit(query, index, found, indices, distances)
 
 
@@ -122,13 +123,15 @@ def _equal_groups(count: int, most: int) -> list[slice]:
     return list(arrays.spans(count, max(-(-count // groups), min(most, _FEWEST_QUERIES))))
 
 
-def search(queries: Array, shards: Iterable[Shard], k: int, metric: Metric) -> Neighbors:
+def search(
+    queries: Array, shards: Iterable[Shard], k: int, metric: Metric, center: Array | None
+) -> Neighbors:
     count, d = queries.shape
     best = np.full((count, k), -1, np.int64), np.full((count, k), np.inf)
     for shard in shards:
         x = shard[0]
         order = scattered_order(x.shape[0], np)
-        scorers = scorers_for(queries, x, x[order[:64]], metric)
+        scorers = scorers_for(queries, x, x[order[:64]], metric, center)
         sparse = isinstance(scorers[0], SparseScorer)
         row_bytes = 12 * (x.nnz // x.shape[0] + 1) if sparse else 4 * (d + 1)
         for ranks in arrays.spans(len(order), max(1, _PIECE_BYTES // row_bytes)):

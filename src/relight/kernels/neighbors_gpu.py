@@ -128,19 +128,29 @@ def _scan(queries: Array, shard: Shard, distances: Array, indices: Array, radii:
         start = stop
 
 
-def dense_shards(x: Array, positions: Array, metric: Metric) -> Iterator[Shard]:
+def _dense(x: Array, center: Array | None) -> Array:
+    x = arrays.dense(x)
+    return x if center is None else x - cupy.asarray(center, dtype=x.dtype)
+
+
+def dense_shards(
+    x: Array, positions: Array, metric: Metric, center: Array | None
+) -> Iterator[Shard]:
     """Sparse rows, made dense a piece at a time."""
     for rows in arrays.scratch_spans(x.shape[0], x.dtype.itemsize * x.shape[1], "gpu"):
-        yield Shard(arrays.dense(x[rows]), positions[rows], metric)
+        yield Shard(_dense(x[rows], center), positions[rows], metric)
 
 
-def search(queries: Array, shards: Iterable[Shard], k: int) -> tuple[Array, Array]:
+def search(
+    queries: Array, shards: Iterable[Shard], k: int, center: Array | None
+) -> tuple[Array, Array]:
     count, d = queries.shape
     indices, distances = cupy.full((count, k), -1, np.int64), cupy.full((count, k), np.inf)
     radii = cupy.full(count, np.inf)
     step = min(_MAX_QUERIES, ceil_div(_SCRATCH_BYTES, 4 * d))
     for shard in shards:
         for rows in arrays.spans(count, step):
-            _scan(arrays.dense(queries[rows]), shard, distances[rows], indices[rows], radii[rows])
+            some = _dense(queries[rows], center)
+            _scan(some, shard, distances[rows], indices[rows], radii[rows])
         del shard  # before the next one is read
     return indices.get(), distances.get()

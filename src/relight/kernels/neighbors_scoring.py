@@ -59,8 +59,8 @@ class ShortScorer(FloatScorer):
 class _SparseFrame(Frame):
     """Keeps sparse rows sparse, and so uncentred."""
 
-    def __init__(self, metric: Metric) -> None:
-        self.metric, self.scale = metric, 1.0
+    def __init__(self, metric: Metric, center: Array | None) -> None:
+        self.metric, self.center, self.scale = metric, center, 1.0
 
     def queries(self, x: Array, dtype: Any) -> tuple[Array, Array]:
         from scipy import sparse
@@ -75,8 +75,8 @@ class _SparseFrame(Frame):
 
 
 class SparseScorer(FloatScorer):
-    def __init__(self, metric: Metric, width: int) -> None:
-        super().__init__(_SparseFrame(metric), width, np.float64)
+    def __init__(self, metric: Metric, width: int, center: Array | None = None) -> None:
+        super().__init__(_SparseFrame(metric, center), width, np.float64)
         self.most_rows = 512
 
     def tile(self, x: Array) -> tuple[Any, float]:
@@ -89,12 +89,52 @@ class SparseScorer(FloatScorer):
         return (queries @ tile).toarray()
 
 
-def scorers_for(queries: Array, x: Array, sample: Array, metric: Metric) -> list[FloatScorer]:
+class CentredSparseScorer(SparseScorer):
+    """The cosine of sparse rows less a centre `c`, without making them dense.
+
+    `(q - c) @ (r - c)` is `q @ r + e[q] + e[r]`, where `e[x] = c @ c / 2 - x @ c`. So two more
+    columns carry the centre.
+    """
+
+    FARTHEST = 1e6
+    """Beyond this `c @ c`, those terms cancel too much for the slack."""
+
+    def __init__(self, width: int, center: Array) -> None:
+        super().__init__("cosine", width, center)
+        self.slack, self._center = 1e-6, center
+
+    def queries(self, x: Array) -> tuple[Any, Array]:
+        factor = self._factor(x, 1, 1.0)
+        return factor, np.full(x.shape[0], (1 - self.slack) / 2)
+
+    def tile(self, x: Array) -> tuple[Any, float]:
+        half = (1 - self.slack) / 2
+        return self._factor(x, -1, -half).T.tocsr(), half
+
+    def _factor(self, x: Array, side: int, last: float) -> Any:
+        from scipy import sparse
+
+        points = sparse.csr_array(x, dtype=np.float64)
+        extra = self._center @ self._center / 2 - points @ self._center
+        squares = points.multiply(points).sum(axis=1) + 2 * extra
+        weights = np.where(squares > 0, squares, np.inf) ** -0.5
+        columns = np.column_stack([*(weights, weights * extra)[::side], np.full(len(extra), last)])
+        return sparse.hstack(
+            [sparse.diags_array(weights) @ points, sparse.csr_array(columns)], "csr"
+        )
+
+
+def scorers_for(
+    queries: Array, x: Array, sample: Array, metric: Metric, center: Array | None
+) -> list[FloatScorer]:
     """From the fastest to the most precise. `sample` holds a few of the rows `x`."""
     width = x.shape[1]
     if arrays.is_thin(x) and arrays.is_thin(queries):
-        return [SparseScorer(metric, width)]
-    frame = Frame(sample, metric)
+        if center is None:
+            return [SparseScorer(metric, width)]
+        if center @ center < CentredSparseScorer.FARTHEST:
+            return [CentredSparseScorer(width, center)]
+    frame = Frame(sample, metric, center)
     floats = [FloatScorer(frame, width, dtype) for dtype in (np.float32, np.float64)]
     short = short_products.AVAILABLE and width in _SHORT_WIDTHS
     return [ShortScorer(frame, width), *floats] if short else floats

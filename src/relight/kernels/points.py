@@ -14,9 +14,11 @@ Neighbors = tuple[NDArray[np.int64], NDArray[np.float64]]
 """Positions and distances, a row for each query."""
 
 
-def as_points(x: Array, metric: Metric) -> Array:
-    """A dense float64 copy of the rows: unit vectors, or zeros, for the cosine."""
+def as_points(x: Array, metric: Metric, center: Array | None = None) -> Array:
+    """A dense float64 copy of the rows less `center`: unit vectors, or zeros, for the cosine."""
     points = arrays.dense(x).astype(np.float64, order="C")
+    if center is not None:
+        points -= center
     if metric == "cosine":
         lengths = (points * points).sum(axis=1, keepdims=True) ** 0.5
         points /= lengths + (lengths == 0)
@@ -43,9 +45,10 @@ class Frame:
     is never more than half the squared distance.
     """
 
-    def __init__(self, sample: Array, metric: Metric) -> None:
-        points = as_points(sample, metric)
+    def __init__(self, sample: Array, metric: Metric, center: Array | None = None) -> None:
+        points = as_points(sample, metric, center)
         self.metric: Metric = metric
+        self.center = center
         self.origin = points.mean(axis=0)
         extent = float(abs(points - self.origin).max())
         self.scale = float(arrays.power_of_two_below(2**8 / extent)) if extent > 1e-150 else 1.0
@@ -53,7 +56,7 @@ class Frame:
     def queries(self, x: Array, dtype: Any) -> tuple[Array, Array]:
         """The left factor of the scores, and `h`."""
         xp = arrays.array_module(x)
-        points = as_points(x, self.metric)
+        points = as_points(x, self.metric, self.center)
         blank = self.metric == "cosine" and ~points.any(axis=1)
         points -= self.origin
         points *= self.scale
