@@ -13,6 +13,7 @@ from prefect.exceptions import ObjectNotFound
 
 from relight.core.errors import InputError, RelightError
 from relight.flows.record.outcome import TAG
+from relight.flows.record.settle import PRESUMED_DEAD
 
 HEARTBEAT_SECONDS = 30
 SILENCE = timedelta(minutes=3)
@@ -51,7 +52,7 @@ def zombie_automation() -> AutomationCore:
     crash = {
         "type": "change-flow-run-state",
         "state": "CRASHED",
-        "message": "Its heartbeats stopped: its process or its machine is gone. Retry resumes it.",
+        "message": PRESUMED_DEAD,
     }
     return _automation(ZOMBIES, trigger, crash)
 

@@ -8,6 +8,8 @@ from uuid import UUID
 
 from prefect import Flow
 from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas.filters import FlowRunFilter
+from prefect.client.schemas.responses import DeploymentResponse
 from prefect.deployments.runner import RunnerDeployment
 from prefect.exceptions import ObjectNotFound
 from prefect.schedules import Cron
@@ -45,6 +47,22 @@ def register(client: SyncPrefectClient, deployment: RunnerDeployment) -> UUID:
         if existing.version == deployment.version:
             return existing.id
     return UUID(str(deployment.apply()))
+
+
+def update_missed_runs(client: SyncPrefectClient, stored: DeploymentResponse) -> None:
+    """Prefect replaces only the future runs of a changed deployment. Late ones keep the old job."""
+    waiting = FlowRunFilter.model_validate(
+        {"deployment_id": {"any_": [stored.id]}, "state": {"type": {"any_": ["SCHEDULED"]}}}
+    )
+    # A schedule that the user added may have parameters of its own.
+    own: dict[UUID | None, dict[str, Any]] = {each.id: each.parameters for each in stored.schedules}
+    offset = 0
+    while page := client.read_flow_runs(flow_run_filter=waiting, offset=offset):
+        offset += len(page)
+        for run in page:
+            current = stored.parameters | own.get(run.created_by.id if run.created_by else None, {})
+            if run.auto_scheduled and not run.run_count and run.parameters != current:
+                client.update_flow_run(run.id, parameters=current)
 
 
 def _nightly(path: Path, job: Job) -> RunnerDeployment:

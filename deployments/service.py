@@ -1,6 +1,5 @@
 """`relight up`: keep a server and a runner going, and leave nothing behind when stopped."""
 
-import json
 import os
 import signal
 import subprocess
@@ -9,7 +8,6 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import psutil
 
@@ -19,17 +17,15 @@ from relight.core.job import Job
 from relight.core.job_file import load_job
 from relight.core.redact import redact
 from relight.flows import server
-from relight.flows.launch import CLIENT_RETRIES, prefect_session
+from relight.flows.launch import prefect_session
 from relight.flows.night import check_nightly
-from relight.store.folder import Folder
 from relight.store.home import relight_home
 from relight.store.registry import registered_name
+from relight.tasks.passwords import PASSWORD_FILE, given_password, is_kept, kept_password, make_home
 
 PORT = 4200
 STOP_SECONDS = 60.0
 RESTART_SECONDS = 2.0
-LOG_BYTES = 2**24
-_PASSWORDS = ("PREFECT_SERVER_API_AUTH_STRING", "PREFECT_API_AUTH_STRING")
 
 Say = Callable[[str], None]
 
@@ -37,21 +33,25 @@ Say = Callable[[str], None]
 def serve(paths: Sequence[str], *, port: int | None, notify: str | None, say: Say) -> None:
     """Returns after Ctrl-C, SIGTERM or SIGHUP."""
     jobs = _load(paths)
-    if password := next(filter(None, map(os.environ.get, _PASSWORDS)), None):
-        for name in _PASSWORDS:
-            os.environ[name] = os.environ.get(name) or password
+    make_home()
     for name, value in server.NO_TELEMETRY.items():
         os.environ.setdefault(name, value)
+    from prefect.settings import temporary_settings
+
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         for number in (signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, signal.default_int_handler)
         api = stack.enter_context(_Api(port))
         api.connect()
+        stack.enter_context(temporary_settings({"api.url": api.url}))
+        stack.enter_context(prefect_session(meanwhile=[]))
         ids = _register(jobs, notify, say)
+        if api.keeps_password:
+            say(f"The UI's password is the whole line in {relight_home() / PASSWORD_FILE}.")
         say(redact(f"Ready: the UI is at {api.url.removesuffix('/api')}. Ctrl-C stops it."))
         while True:
-            with _runner(ids, api.url) as runner:
+            with _runner(ids) as runner:
                 while runner.poll() is None:
                     if api.revive():
                         say("Prefect's server had stopped, and was started again.")
@@ -64,31 +64,38 @@ class _Api(ExitStack):
     """The configured server, or that of another `relight up`, or else one of our own."""
 
     url = ""
+    keeps_password = False
     _configured = False
 
     def __init__(self, port: int | None) -> None:
         super().__init__()
         if port is not None and not 0 <= port < 2**16:
             raise InputError(f"--port: {port} is not a port.")
-        self._port = PORT if port is None else port
+        self._port = port
 
     def connect(self) -> None:
         from prefect.settings import get_current_settings
 
-        self._configured = bool(configured := get_current_settings().api.url)
-        self.url = configured or server.announced_server() or ""
+        configured, given = get_current_settings().api.url, given_password()
+        earlier_port = server.loopback_port(configured)
+        # A shell that `relight env` prepared names our own server, though that has since stopped.
+        self._configured = bool(configured) and not (earlier_port and is_kept(given))
+        self.keeps_password = not self._configured and (not given or is_kept(given))
+        self.url = (configured if self._configured else server.announced_server()) or ""
         if self.url:
-            self._port = urlsplit(self.url).port or self._port
-        elif self._port and server.is_listening(self._port):
+            self._port = server.loopback_port(self.url)
+            return
+        if self._port is None:
+            self._port = earlier_port or PORT
+        if self._port and server.is_listening(self._port):
             raise InputError(
                 f"Port {self._port} is in use. Choose another with --port, or set "
                 "PREFECT_API_URL if that is a Prefect server to use."
             )
-        else:
-            self._start()
+        self._start()
 
     def revive(self) -> bool:
-        if self._configured or server.is_listening(self._port):
+        if self._configured or server.is_listening(self._port or 0):
             return False
         self.close()
         self._start()
@@ -96,12 +103,12 @@ class _Api(ExitStack):
 
     def _start(self) -> None:
         meanwhile = ["relight.deployments.catalog"]
-        started = server.start_server(port=self._port, full=True, meanwhile=meanwhile)
-        self.url = self.enter_context(started)
-        self._port = urlsplit(self.url).port or self._port
-        note = server.announcement_file()
-        Folder(note.parent).write(note.name, json.dumps({"url": self.url}))
-        self.callback(note.unlink, missing_ok=True)
+        password = given_password() or kept_password()
+        self.url = self.enter_context(
+            server.start_server(password=password, port=self._port, full=True, meanwhile=meanwhile)
+        )
+        self._port = server.loopback_port(self.url)
+        self.enter_context(server.announced(self.url))
 
 
 def _load(paths: Sequence[str]) -> dict[Path, Job]:
@@ -127,11 +134,12 @@ def _register(jobs: dict[Path, Job], notify: str | None, say: Say) -> list[str]:
     from relight.deployments import automations, catalog
 
     ids = []
-    with prefect_session(meanwhile=[]), get_client(sync_client=True) as client:
+    with get_client(sync_client=True) as client:
         automations.install(client, notify)
         for deployment in catalog.deployments(jobs):
             ids.append(catalog.register(client, deployment))
             stored = client.read_deployment(ids[-1])
+            catalog.update_missed_runs(client, stored)
             when = [
                 f"{each.schedule.cron} ({each.schedule.timezone})"
                 if isinstance(each.schedule, CronSchedule)
@@ -144,25 +152,19 @@ def _register(jobs: dict[Path, Job], notify: str | None, say: Say) -> list[str]:
 
 
 @contextmanager
-def _runner(ids: list[str], url: str) -> Iterator["subprocess.Popen[bytes]"]:
+def _runner(ids: list[str]) -> Iterator["subprocess.Popen[bytes]"]:
     """Its runs are in its process group, so they end with it however it ends."""
-    from prefect.settings import temporary_settings
-
     from relight.deployments.automations import HEARTBEAT_SECONDS
+    from relight.flows.attempt.environment import helper_environment
     from relight.flows.record.settle import crash_killed_run
 
     defaults = {
-        "PREFECT_CLIENT_MAX_RETRIES": str(CLIENT_RETRIES),
         "PREFECT_RUNNER_POLL_FREQUENCY": "3",
         "PREFECT_FLOWS_HEARTBEAT_FREQUENCY": str(HEARTBEAT_SECONDS),
     }
-    env = defaults | dict(os.environ) | {"PREFECT_API_URL": url, "PYTHONSAFEPATH": "1"}
-    log = _log()
-    log.parent.mkdir(parents=True, exist_ok=True)
-    if log.exists() and log.stat().st_size > LOG_BYTES:
-        log.replace(log.with_suffix(".old.log"))
+    env = defaults | helper_environment() | {"PYTHONSAFEPATH": "1"}
     command = [sys.executable, "-m", "relight.deployments.runner", *ids]
-    with ProcessGroup(command, env=env, log=log, grace=20) as group:
+    with ProcessGroup(command, env=env, log=_log(), grace=20, rotate=True) as group:
         try:
             yield group.process
         finally:
@@ -171,9 +173,8 @@ def _runner(ids: list[str], url: str) -> Iterator["subprocess.Popen[bytes]"]:
             with suppress(subprocess.TimeoutExpired):
                 group.process.wait(STOP_SECONDS)
             group.end()
-            with temporary_settings({"api.url": url}):
-                for run in runs:
-                    crash_killed_run(run)
+            for run in runs:
+                crash_killed_run(run)
 
 
 def _flow_runs(group: ProcessGroup) -> set[str]:

@@ -3,8 +3,10 @@
 import copy
 import logging
 import os
+import sys
+import traceback
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from pkgutil import resolve_name
 from typing import Any
@@ -22,9 +24,11 @@ from relight.flows.server import (
     NO_TELEMETRY,
     announced_server,
     bypass_proxy_on_loopback,
+    loopback_port,
     start_server,
 )
 from relight.flows.work import Work
+from relight.tasks.passwords import given_password, kept_password, new_password
 
 CLIENT_RETRIES = 7
 """With Prefect's back-off, this outlasts a server that is away for four minutes."""
@@ -56,7 +60,7 @@ def launch(
             stack.callback(guard.dismiss)
 
         if on_event:
-            stack.callback(journal.listener.reset, journal.listener.set(on_event))
+            stack.callback(journal.listener.reset, journal.listener.set(_harmless(on_event)))
         stack.callback(prepared.reset, prepared.set(work))
         stack.callback(_on_running.reset, _on_running.set(stand_guard))
         guarded = copy.copy(resolve_name(f"{flow}:{name}"))
@@ -77,6 +81,49 @@ def launch(
     return result
 
 
+@contextmanager
+def failures_recorded(flow_name: str, job_name: Callable[[], str]) -> Iterator[None]:
+    """Make a failure before `launch` a failed run in Prefect, with its event, as a later one is."""
+    try:
+        yield
+    except Exception as error:
+        # If Prefect cannot be told either, the first failure is still the one to show.
+        with suppress(Exception), prefect_session(meanwhile=["relight.flows.record.outcome"]):
+            _fail_as_a_flow(flow_name, job_name(), error)
+        raise
+
+
+def _fail_as_a_flow(flow_name: str, job_name: str, error: Exception) -> None:
+    from prefect import flow
+
+    from relight.flows.record.outcome import Outcome
+
+    @flow(name=flow_name, persist_result=False)
+    def fail() -> None:
+        with Outcome(job_name):
+            raise error
+
+    fail()
+
+
+def _harmless(on_event: Callable[[Message], None]) -> Callable[[Message], None]:
+    """A listener cannot change or fail the run. Its first exception is shown."""
+    failed = False
+
+    def hear(message: Message) -> None:
+        nonlocal failed
+        try:
+            on_event(copy.deepcopy(message))
+        except Exception:
+            if not failed:
+                said = f"on_event raised an exception. The run goes on.\n{traceback.format_exc()}"
+                with suppress(OSError, ValueError):  # A closed terminal may be the very trouble.
+                    print(redact(said), end="", file=sys.stderr)
+            failed = True
+
+    return hear
+
+
 def _running(flow: object, flow_run: object, state: object) -> None:
     """A hook is pickled with its flow for each attempt, so it cannot be a closure."""
     _on_running.get()(flow_run)
@@ -86,16 +133,15 @@ def _running(flow: object, flow_run: object, state: object) -> None:
 def prefect_session(*, meanwhile: list[str]) -> Iterator[None]:
     for key, value in NO_TELEMETRY.items():
         os.environ.setdefault(key, value)
-    from prefect.settings import get_current_settings, temporary_settings
+    from prefect.settings import temporary_settings
 
     with ExitStack() as stack:
-        url = get_current_settings().api.url
-        if not url and (url := announced_server()):
-            bypass_proxy_on_loopback()
-        url = url or stack.enter_context(start_server(meanwhile=meanwhile))
-        stack.enter_context(
-            temporary_settings({"api.url": url}, {"client.max_retries": CLIENT_RETRIES})
-        )
+        url, password = _standing_server()
+        if not url:
+            password = password or new_password()
+            url = stack.enter_context(start_server(password=password, meanwhile=meanwhile))
+        login = {"api.url": url} | ({"api.auth_string": password} if password else {})
+        stack.enter_context(temporary_settings(login, {"client.max_retries": CLIENT_RETRIES}))
         from prefect.client.orchestration import get_client
 
         from relight.tasks.records import flush_records
@@ -116,6 +162,19 @@ def prefect_session(*, meanwhile: list[str]) -> Iterator[None]:
                 ) from None
         stack.callback(flush_records, 10)
         yield
+
+
+def _standing_server() -> tuple[str | None, str | None]:
+    """The URL and password of the configured server, or else of `relight up`'s."""
+    from prefect.settings import get_current_settings
+
+    api = get_current_settings().api
+    port = loopback_port(api.url)
+    announced = announced_server() if port or not api.url else None
+    if announced and port in (None, loopback_port(announced)):
+        bypass_proxy_on_loopback()
+        return announced, given_password() or kept_password()
+    return api.url, given_password()
 
 
 @contextmanager

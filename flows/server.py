@@ -1,5 +1,6 @@
 """The Prefect server that runs use: the configured one, `relight up`'s, or one of their own."""
 
+import base64
 import importlib
 import json
 import os
@@ -8,16 +9,21 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
+from urllib.parse import urlsplit
 
 import httpx
+import psutil
 
 from relight.cluster.process_group import ProcessGroup
 from relight.core.errors import RelightError
+from relight.store.folder import Folder, explain_write_errors
 from relight.store.home import relight_home
 from relight.store.locks import queue_for
+from relight.tasks.passwords import make_home
 
 START_SECONDS = 300
+ANNOUNCEMENT = "server.json"
+LOOPBACK_NAMES = ("127.0.0.1", "localhost")
 NO_TELEMETRY = {
     "DO_NOT_TRACK": "1",
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
@@ -31,16 +37,35 @@ _EMBEDDED = {
 }
 
 
-def announcement_file() -> Path:
-    """Where `relight up` writes {"url": ...}, so that runs started by hand find its server."""
-    return relight_home() / "server.json"
+@contextmanager
+def announced(url: str) -> Iterator[None]:
+    """Let the commands that share RELIGHT_HOME find this process's server."""
+    home = Folder(relight_home())
+    home.write(ANNOUNCEMENT, json.dumps({"url": url, "pid": os.getpid()}))
+    try:
+        yield
+    finally:
+        home.remove(ANNOUNCEMENT)
 
 
 def announced_server() -> str | None:
-    with suppress(OSError, ValueError, KeyError):
-        url = str(json.loads(announcement_file().read_text())["url"])
-        if is_healthy(url):
-            return url
+    """The URL of a running `relight up`'s server."""
+    note = relight_home() / ANNOUNCEMENT
+    with suppress(OSError, ValueError, KeyError, psutil.Error):
+        said = json.loads(note.read_text())
+        # Once its writer is gone, anybody may have taken the port, and would be sent the password.
+        writer_lives = psutil.Process(said["pid"]).uids().effective == note.stat().st_uid
+        if writer_lives and is_healthy(said["url"]):
+            return str(said["url"])
+    return None
+
+
+def loopback_port(url: str | None) -> int | None:
+    """The port, if a server that Relight starts could have this URL."""
+    with suppress(ValueError):
+        parts = urlsplit(url or "")
+        if parts.scheme == "http" and parts.hostname in LOOPBACK_NAMES:
+            return parts.port
     return None
 
 
@@ -52,6 +77,14 @@ def bypass_proxy_on_loopback() -> None:
         os.environ.update(no_proxy=hosts, NO_PROXY=hosts)
 
 
+def accepts(url: str, password: str) -> bool:
+    headers = {"Authorization": f"Basic {base64.b64encode(password.encode()).decode()}"}
+    try:
+        return httpx.get(f"{url}/hello", headers=headers, timeout=60, trust_env=False).is_success
+    except httpx.HTTPError:
+        return False
+
+
 def is_healthy(url: str) -> bool:
     try:
         return httpx.get(f"{url}/health", timeout=5, trust_env=False).is_success
@@ -61,7 +94,11 @@ def is_healthy(url: str) -> bool:
 
 @contextmanager
 def start_server(
-    *, port: int | None = None, full: bool = False, meanwhile: Sequence[str] = ()
+    *,
+    password: str | None = None,
+    port: int | None = None,
+    full: bool = False,
+    meanwhile: Sequence[str] = (),
 ) -> Iterator[str]:
     """Serve on loopback, from the database under RELIGHT_HOME. Yields the API's URL.
 
@@ -69,13 +106,17 @@ def start_server(
     server starts.
     """
     bypass_proxy_on_loopback()
-    with reserved_port(port or 0) as reserved, _serve(reserved, full, meanwhile) as url:
+    with reserved_port(port or 0) as reserved, _serve(reserved, password, full, meanwhile) as url:
         yield url
 
 
 @contextmanager
-def _serve(port: int, full: bool, meanwhile: Sequence[str]) -> Iterator[str]:
+def _serve(port: int, password: str | None, full: bool, meanwhile: Sequence[str]) -> Iterator[str]:
+    make_home()
     home = relight_home() / "prefect"
+    with explain_write_errors(str(home)):
+        home.mkdir(0o700, exist_ok=True)
+        home.chmod(0o700)
     url, log = f"http://127.0.0.1:{port}/api", home / "server.log"
     defaults = {
         # Prefect's default lets any web page that is open on this machine start runs.
@@ -86,20 +127,35 @@ def _serve(port: int, full: bool, meanwhile: Sequence[str]) -> Iterator[str]:
     }
     env = NO_TELEMETRY | defaults | dict(os.environ) | ({} if full else _EMBEDDED)
     env |= {"PREFECT_HOME": str(home), "PREFECT_API_URL": url, "PREFECT__SERVER_FINAL": "1"}
+    if password:
+        env |= dict.fromkeys(
+            ["PREFECT_SERVER_API_AUTH_STRING", "PREFECT_API_AUTH_STRING"], password
+        )
     command = [sys.executable, "-P", "-m", "relight.core.startup", "uvicorn", "--factory"]
-    command += ["prefect.server.api.server:create_app", "--host", "127.0.0.1", "--port", str(port)]
+    command += ["relight.flows.server_app:create_app", "--host", "127.0.0.1", "--port", str(port)]
     command += ["--log-level", "warning", "--lifespan", "on", "--timeout-graceful-shutdown", "1"]
     with ExitStack() as stack:
         with queue_for(home / "starting.lock"):  # Two servers must not both migrate the database.
-            server = stack.enter_context(ProcessGroup(command, env=env, log=log, grace=5))
+            server = ProcessGroup(command, env=env, log=log, grace=5, rotate=True)
+            stack.enter_context(server)
             for module in meanwhile:
                 importlib.import_module(module)
             deadline = time.monotonic() + START_SECONDS
-            while not (is_listening(port) and is_healthy(url)):
+            while not (_listens(server.process.pid, port) and is_healthy(url)):
                 if server.process.poll() is not None or time.monotonic() > deadline:
                     raise RelightError(f"Prefect's server did not start. Its log is {log}.")
                 time.sleep(0.1)
         yield url
+
+
+def _listens(pid: int, port: int) -> bool:
+    """Another user could take the port while the server starts, and would be sent the job."""
+    with suppress(psutil.Error):
+        sockets = psutil.Process(pid).net_connections("tcp4")
+        return any(
+            each.status == psutil.CONN_LISTEN and each.laddr.port == port for each in sockets
+        )
+    return False
 
 
 def is_listening(port: int) -> bool:

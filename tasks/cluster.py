@@ -1,14 +1,16 @@
 """Provision a cluster, check it, and tear it down."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from relight.cluster import provision as provisioning
 from relight.cluster.checks.suite import CheckContext, preflight, run_checks
 from relight.cluster.monitor import Monitor
-from relight.core.errors import DiagnosedError
+from relight.core.errors import DiagnosedError, RelightError
 from relight.core.evidence import Diagnosis
 from relight.core.result import CheckResult
 from relight.data.base import Source
+from relight.tasks.passwords import given_password, kept_password
 from relight.tasks.stage import Site, stage
 
 
@@ -27,6 +29,7 @@ def provision(site: Site, *, after_fault: bool) -> None:
         scratch=site.scratch,
         notify=site.notify,
         cleanup=site.cleanup,
+        passwords=() if site.job.cluster.attached else _dashboard_passwords(),
     )
     site.compute, site.plan = cluster.compute, cluster.compute.plan
     client = site.compute.client
@@ -59,6 +62,14 @@ def check(site: Site, source: Source | None, output: str, *, everything: bool) -
 def teardown(site: Site) -> None:
     site.enter("teardown")
     site.cleanup.close()
+
+
+def _dashboard_passwords() -> list[str]:
+    """That of Prefect's server, and the kept one: nobody knows the password of a run's own."""
+    passwords = [given_password()]
+    with suppress(RelightError):  # The dashboard is not worth the run.
+        passwords.append(kept_password())
+    return list(filter(None, passwords))
 
 
 def _require_health(results: Sequence[CheckResult]) -> None:

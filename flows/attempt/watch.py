@@ -22,11 +22,13 @@ from relight.cluster.link import Message, Receiver
 from relight.cluster.process_group import ProcessGroup
 from relight.core import watchdog
 from relight.core.evidence import Diagnosis, Evidence, MemorySample
+from relight.core.job import ClusterSpec
 from relight.core.result import Metrics
 from relight.flows.attempt.environment import attempt_environment, worker_preload
 from relight.flows.attempt.order import Order
 from relight.flows.attempt.process import ORDER
 from relight.flows.record.settle import settle_command
+from relight.tasks.passwords import make_home
 
 TICK_SECONDS = 0.25
 SEARCH_SECONDS = 2.0
@@ -59,7 +61,7 @@ def run_attempt(
     supervisor = FlowRunContext.get()
     assert supervisor and supervisor.flow_run, "attempts are started by a flow"
     with ExitStack() as stack:
-        scratch = Path(tempfile.mkdtemp(prefix="relight-"))
+        scratch = Path(tempfile.mkdtemp(prefix="relight-", dir=_scratch_parent(cluster)))
         stack.callback(shutil.rmtree, scratch, ignore_errors=True)
         (scratch / ORDER).write_bytes(cloudpickle.dumps(order))
         link = Receiver()
@@ -79,6 +81,15 @@ def run_attempt(
         ending = watch.until_it_ends(patience=EXIT_SECONDS + grace)
         end_processes(group)
         return ending
+
+
+def _scratch_parent(cluster: ClusterSpec) -> Path | None:
+    if not cluster.cluster_class:
+        return None
+    from relight.cluster.cluster_class import shared_folder  # It imports all of Dask.
+
+    make_home()
+    return shared_folder(cluster)
 
 
 @task(name="end processes", cache_policy=NO_CACHE, persist_result=False)

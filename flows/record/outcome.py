@@ -20,7 +20,7 @@ from relight.core.redact import redact
 from relight.core.result import Result
 from relight.core.suggestions import did_you_mean
 from relight.flows.record.journal import listener
-from relight.flows.record.settle import force_state
+from relight.flows.record.settle import force_state, kept_alive
 from relight.flows.record.ui import announce_failure, publish
 
 TAG = "relight"
@@ -36,6 +36,7 @@ class Outcome:
 
     def __enter__(self) -> Self:
         self._stack.callback(listener.reset, listener.set(self._hear))
+        self._stack.enter_context(kept_alive())
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:

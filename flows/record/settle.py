@@ -3,11 +3,13 @@
 As a script it settles the run of a supervisor that was itself killed.
 """
 
+import contextvars
 import shutil
 import sys
+import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from uuid import UUID
@@ -16,12 +18,17 @@ import httpx
 from prefect.client.orchestration import SyncPrefectClient, get_client
 from prefect.client.schemas.filters import FlowRunFilter, TaskRunFilter
 from prefect.client.schemas.objects import FlowRun, State, StateType
+from prefect.context import FlowRunContext
 from prefect.exceptions import ObjectNotFound
-from prefect.states import Crashed
+from prefect.states import Crashed, Running
 
 UNFINISHED = {"type": {"any_": ["SCHEDULED", "PENDING", "RUNNING", "CANCELLING"]}}
 RECORD_SECONDS = 30
 OUTAGE_SECONDS = 600
+LOOK_SECONDS = 10.0
+PRESUMED_DEAD = "Its heartbeats stopped: its process or its machine is gone. Retry resumes it."
+"""What the automation that is stored on the server says of a run that it crashes."""
+ALIVE = "It was running all along. Its heartbeats had not reached the server."
 
 
 def await_server(while_away: Callable[[], None]) -> None:
@@ -35,10 +42,34 @@ def await_server(while_away: Callable[[], None]) -> None:
         time.sleep(2)
 
 
+@contextmanager
+def kept_alive() -> Iterator[None]:
+    """A server that was away heard no heartbeats, and crashes the run. Undo that, while we live."""
+    context = FlowRunContext.get()
+    assert context and context.flow_run, "call this from a flow"
+    run, ended = context.flow_run, threading.Event()
+
+    def look() -> None:
+        while not ended.wait(LOOK_SECONDS):
+            with suppress(httpx.HTTPError, ObjectNotFound), get_client(sync_client=True) as client:
+                for each in (client.read_flow_run(run.id), *_attempts_since(client, run)):
+                    if _presumed_dead(each) and not ended.is_set():
+                        client.set_flow_run_state(each.id, Running(message=ALIVE), force=True)
+
+    looker = threading.Thread(target=contextvars.copy_context().run, args=(look,), daemon=True)
+    looker.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        looker.join(RECORD_SECONDS)  # Its Running must not come after the run's last state.
+
+
 def close_flow_run(flow_run_id: str | UUID, state: State[Any]) -> None:
     """Force a flow run into a final state, unless it reached one itself."""
     with suppress(httpx.HTTPError, ObjectNotFound), get_client(sync_client=True) as client:
-        if not _ended(client.read_flow_run(UUID(str(flow_run_id)))):
+        run = client.read_flow_run(UUID(str(flow_run_id)))
+        if not _ended(run) or _presumed_dead(run):
             client.set_flow_run_state(flow_run_id, state, force=True)
 
 
@@ -78,7 +109,8 @@ def crash_killed_run(flow_run_id: str, run_count: int | None = None) -> None:
         waiting = [StateType.SCHEDULED, StateType.PENDING] if began else [StateType.SCHEDULED]
 
         def retried(run: FlowRun) -> bool:
-            return run.run_count > max(killed, 1) or run.state_type in waiting
+            revived = bool(run.state and run.state.message == ALIVE)  # That counts as a try too.
+            return (run.run_count > max(killed, 1) and not revived) or run.state_type in waiting
 
         if retried(before):
             return
@@ -98,10 +130,25 @@ def _ended(run: FlowRun) -> bool:
     return bool(run.state and run.state.is_final())
 
 
-def _crash_below(client: SyncPrefectClient, parent: UUID, state: State[Any]) -> None:
-    children = client.read_flow_runs(
+def _presumed_dead(run: FlowRun) -> bool:
+    return bool(run.state and run.state.is_crashed() and run.state.message == PRESUMED_DEAD)
+
+
+def _children(client: SyncPrefectClient, parent: UUID) -> list[FlowRun]:
+    return client.read_flow_runs(
         flow_run_filter=FlowRunFilter.model_validate({"parent_flow_run_id": {"any_": [parent]}})
     )
+
+
+def _attempts_since(client: SyncPrefectClient, run: FlowRun) -> list[FlowRun]:
+    """Those of this try. An earlier try's are dead indeed."""
+    assert run.state
+    began = run.state.timestamp
+    return [each for each in _children(client, run.id) if each.created and each.created >= began]
+
+
+def _crash_below(client: SyncPrefectClient, parent: UUID, state: State[Any]) -> None:
+    children = _children(client, parent)
     for child in children:
         if not _ended(child):
             client.set_flow_run_state(child.id, state, force=True)

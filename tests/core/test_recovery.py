@@ -13,6 +13,7 @@ GPUS = Machine(cores=16, gpus=2, has_dask_cuda=True, has_ucx=True)
 NO_UCX = Machine(cores=16, gpus=2, has_dask_cuda=True, has_ucx=False)
 CPUS = Machine(cores=8, gpus=0, has_dask_cuda=False, has_ucx=False)
 CUML, XGBOOST = {"model.engine": "cuml"}, {"model.kind": "xgboost"}
+UCX = CUML | {"cluster.protocol": "ucx"}
 ATTACHED = {"cluster.address": "tcp://127.0.0.1:1", "cluster.device": "cpu", "cluster.n_workers": 3}
 SOCKETS = "NCCL_NET=Socket"
 
@@ -42,8 +43,8 @@ def attempts(job, machine, diagnose, stage="fit"):
     [
         (CUML, GPUS, {"cause": "input"}, []),
         (CUML, GPUS, {"cause": "environment", "lasting": True}, []),
-        (CUML, GPUS, {"cause": "ucx"}, ["ucx (UCX_TLS", "cuml on gpu x2 over tcp", "blockwise"]),
-        (CUML | {"cluster.protocol": "ucx"}, NO_UCX, {"cause": "ucx"}, ["over tcp", "blockwise"]),
+        (UCX, GPUS, {"cause": "ucx"}, ["ucx (UCX_TLS", "cuml on gpu x2 over tcp", "blockwise"]),
+        (UCX, NO_UCX, {"cause": "ucx"}, ["over tcp", "blockwise"]),
         (
             CUML,
             GPUS,
@@ -114,7 +115,16 @@ def test_any_run_of_failures_keeps_the_rules(seed):
     [
         ({}, CPUS, False, "blockwise on cpu x2 over tcp", None),
         ({}, GPUS, False, "blockwise on gpu x2 over tcp", None),
-        (CUML, GPUS, False, "cuml on gpu x2 over ucx", None),
+        (CUML, GPUS, False, "cuml on gpu x2 over tcp", None),
+        (UCX, GPUS, False, "cuml on gpu x2 over ucx", None),
+        (
+            CUML | {"cluster.options": {"enable_nvlink": True}},
+            GPUS,
+            False,
+            "cuml on gpu x2 over ucx",
+            None,
+        ),
+        ({"cluster.address": "tcp://127.0.0.1:1"}, GPUS, False, "blockwise over tcp", None),
         (CUML, GPUS, True, "blockwise on gpu x2 over tcp", "sparse"),
         ({}, GPUS, True, "blockwise on gpu x2 over tcp", "sparse"),
         ({}, Machine(32, 1, False, False), False, "blockwise on cpu x8 over tcp", "has a GPU"),

@@ -2,16 +2,23 @@
 
 import os
 from contextlib import ExitStack
+from urllib.parse import urlsplit
 
 import dask
 import pytest
-from distributed import Client
 
-from relight.cluster.cluster_class import start_cluster_class
+from relight.cluster.cluster_class import shared_folder, start_cluster_class
+from relight.cluster.provision import provision
+from relight.cluster.ssh import lend_key
 from relight.core.errors import DiagnosedError, InputError
+from relight.core.first_plan import Machine, first_plan
 from relight.core.job import ClusterSpec
+from relight.core.job_file import parse_job
 from relight.core.plan import Plan
+from relight.store.home import relight_home
 from support.clusters import LOOPBACK
+from support.ssh import ssh_server
+from support.stranger import open_doors, ports_of
 
 PLAN = Plan(engine="blockwise", device="cpu", protocol="tcp", n_workers=2)
 
@@ -74,9 +81,52 @@ def test_a_class_that_starts_no_workers_needs_a_size(commands):
         start_slurm(n_workers=None)
 
 
-def test_an_ssh_cluster_starts_though_dask_is_told_to_log_little():
-    from support.ssh import ssh_server
+def provisioned(scratch, cleanup, **cluster):
+    job = parse_job({"data": {"kind": "blobs"}, "model": {"kind": "kmeans"}, "cluster": cluster})
+    plan, _ = first_plan(job, Machine(2, 0, False, False), sparse=False)
+    assert "gpu" not in plan.label + plan.device
+    notices = []
+    started = provision(
+        job, plan, after_fault=False, scratch=scratch, notify=notices.append, cleanup=cleanup
+    )
+    assert notices == ["The job runs on CPUs, since no worker can use CUDA."]
+    assert started.compute.plan.label == "blockwise on cpu x1 over tcp"
+    return started
 
+
+def assert_closed(cluster):
+    client, (worker,) = cluster.compute.client, cluster.workers
+    assert client.submit(os.getpid).result() == worker.pid != os.getpid()
+    dashboard = client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.http_server.port)
+    ports = [urlsplit(cluster.scheduler).port, dashboard, *ports_of([worker.process()])]
+    assert open_doors(ports) == []
+    assert "PRIVATE KEY" not in " ".join(worker.process().cmdline())
+
+
+def test_a_queues_cluster_is_closed(commands, tmp_path):
+    # `exec` makes the job's id that of its worker.
+    commands(
+        sbatch='sed "s|^/|exec /|" "$1" > job; sh job > job.log 2>&1 & echo $!',
+        scancel="kill $1 || true",
+    )
+    options = {"cores": 1, "memory": "2GB", "nanny": False, "scheduler_options": LOOPBACK}
+    options["worker_extra_args"] = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0"]
+    with ExitStack() as cleanup:
+        name = "dask_jobqueue.SLURMCluster"
+        assert_closed(
+            provisioned(tmp_path, cleanup, cluster_class=name, n_workers=1, options=options)
+        )
+
+
+def test_a_queues_key_goes_where_its_jobs_can_read_it(tmp_path):
+    queue = {"cluster_class": "dask_jobqueue.SLURMCluster"}
+    assert shared_folder(ClusterSpec(**queue)) == relight_home()
+    named = ClusterSpec(**queue, options={"shared_temp_directory": str(tmp_path)})
+    assert shared_folder(named) == tmp_path
+    assert shared_folder(ClusterSpec(cluster_class="distributed.SSHCluster")) is None
+
+
+def test_an_ssh_cluster_is_closed_and_starts_though_dask_is_told_to_log_little(tmp_path):
     with ssh_server() as connecting, ExitStack() as cleanup:
         options = {
             "hosts": ["127.0.0.1"] * 2,
@@ -85,8 +135,24 @@ def test_an_ssh_cluster_starts_though_dask_is_told_to_log_little():
             "worker_options": LOOPBACK | {"nthreads": 1},
             "worker_class": "distributed.Worker",
         }
-        spec = ClusterSpec(cluster_class="distributed.SSHCluster", n_workers=1, options=options)
-        with dask.config.set({"logging.distributed": "warning"}):
-            cluster = start_cluster_class(spec, PLAN, cleanup)
-        with Client(cluster, set_as_default=False) as client:
-            assert client.submit(os.getpid).result() != os.getpid()
+        cleanup.enter_context(dask.config.set({"logging.distributed": "warning"}))
+        name = "distributed.SSHCluster"
+        assert_closed(
+            provisioned(tmp_path, cleanup, cluster_class=name, n_workers=1, options=options)
+        )
+
+
+def test_a_host_that_lacks_the_key_is_lent_it(tmp_path):
+    there = tmp_path / "on the host" / "cluster.pem"
+
+    class Here(type(there)):
+        """The same path on this machine, where it holds a key."""
+
+        def read_text(self):
+            return "the key"
+
+    with ssh_server() as connecting, ExitStack() as cleanup:
+        lend_key(Here(there), {"hosts": ["127.0.0.1"], "connect_options": connecting}, cleanup)
+        assert there.read_text() == "the key"
+        assert [each.stat().st_mode & 0o077 for each in (there, there.parent)] == [0, 0]
+    assert not there.parent.exists()

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
-from distributed import Client, fire_and_forget
+from distributed import fire_and_forget
 
 import relight
 from support.runs import Command, wait_for, write_job
@@ -179,7 +179,7 @@ def test_a_worker_that_computes_with_the_gil_held_is_left_alone(tmp_path, clean_
     run = start(tmp_path, KMEANS)
     cluster = run.await_event("cluster-up")
     run.await_event("checkpoint", lambda event: event["step"] >= 2)
-    with Client(cluster["scheduler"], set_as_default=False) as client:
+    with run.dask_client() as client:
         # Longer than the deadlines for a frozen worker and for an idle cluster.
         hold_the_gil(client, cluster, 24).result()
     run.finish()
@@ -192,7 +192,7 @@ def test_a_killed_supervisor_leaves_nothing_and_resumes_past_damage(tmp_path, cl
     killed = start(tmp_path, KMEANS)
     cluster = killed.await_event("cluster-up")
     killed.await_event("checkpoint", lambda event: event["step"] >= 4)
-    with Client(cluster["scheduler"], set_as_default=False) as client:
+    with killed.dask_client() as client:
         fire_and_forget(hold_the_gil(client, cluster, 600))
         wait_for(lambda: "hog" in str(client.processing()))
 

@@ -112,6 +112,18 @@ class Command:
         ]
         return process
 
+    def dask_client(self):
+        """A client of the current attempt's cluster, with the key that only its owner can read."""
+        import dask
+        from distributed import Client
+
+        from relight.cluster.credentials import KEY_FILE, tls_config
+
+        words = self.attempt_process().cmdline()
+        scratch = Path(words[words.index("relight.flows.attempt.process") + 1])
+        with dask.config.set(tls_config(scratch / KEY_FILE)):
+            return Client(self.events("cluster-up")[-1]["scheduler"], set_as_default=False)
+
     def flow_runs(self):
         """The run's own flow run, then its attempts, as Prefect has them."""
         if not (started := self.events("started")):

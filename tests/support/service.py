@@ -27,10 +27,10 @@ class _Patient(httpx.HTTPTransport):
 
 
 class Api:
-    def __init__(self, url, env):
+    def __init__(self, url, env, password=PASSWORD):
         self.url, self.env = url, {**env, "PREFECT_API_URL": url}
         self.http = httpx.Client(
-            base_url=url, auth=tuple(PASSWORD.split(":")), timeout=PATIENCE, transport=_Patient()
+            base_url=url, auth=tuple(password.split(":")), timeout=PATIENCE, transport=_Patient()
         )
 
     def get(self, path):
@@ -91,23 +91,25 @@ class Api:
 
 
 class Up(Command):
-    """`relight up`, behind a password, once it says that it is ready."""
+    """`relight up`, once it says that it is ready. Without a password it makes one."""
 
-    def __init__(self, home, *arguments):
+    def __init__(self, home, *arguments, password=PASSWORD, env=None):
         env = {
             "RELIGHT_HOME": str(home),
             "PREFECT_API_URL": None,
-            "PREFECT_API_AUTH_STRING": PASSWORD,
+            "PREFECT_API_AUTH_STRING": password,
             "PREFECT_RUNNER_POLL_FREQUENCY": "1",
             "PREFECT_SERVER_EVENTS_PROACTIVE_GRANULARITY": "PT1S",
-        }
+        } | (env or {})
         super().__init__("up", *arguments, "--port", 0, env=env)
         self.said = ""
         while "Ready" not in self.said:
             line = self.process.stdout.readline()
             assert line, self.said + self.process.stderr.read()
             self.said += line
-        self.api = Api(json.loads((home / "server.json").read_text())["url"], self.env)
+        password = password or (home / "password").read_text().strip()
+        url = json.loads((home / "server.json").read_text())["url"]
+        self.api = Api(url, self.env | {"PREFECT_API_AUTH_STRING": password}, password)
 
     def part(self, word):
         """The processes below it that have `word` in their command."""

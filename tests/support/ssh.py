@@ -12,8 +12,9 @@ import asyncssh
 
 async def _run_command(session):
     child = await asyncio.create_subprocess_shell(
-        session.command, stdin=DEVNULL, stdout=DEVNULL, stderr=PIPE, start_new_session=True
+        session.command, stdin=PIPE, stdout=DEVNULL, stderr=PIPE, start_new_session=True
     )
+    await session.redirect(stdin=child.stdin)
     closed = asyncio.ensure_future(session.wait_closed())
     closed.add_done_callback(lambda _: _end(child))
     with suppress(BrokenPipeError):

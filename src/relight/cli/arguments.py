@@ -56,6 +56,10 @@ def build_parser() -> argparse.ArgumentParser:
         "--notify", metavar="BLOCK", help="send events to a block, such as slack-webhook/team"
     )
 
+    command(
+        "env", "env:env", 'print what a shell needs to reach `relight up`: eval "$(relight env)"'
+    )
+
     _add_model_actions(command("models", "models:show", "list, compare, promote and roll back"))
 
     for each in (demo, run, retrain, predict, validate, doctor):

@@ -1,6 +1,7 @@
 """`relight retrain` and `relight up`."""
 
 from argparse import Namespace
+from pathlib import Path
 
 from rich.console import Console
 
@@ -9,7 +10,7 @@ from relight.cli.jobs import overrides
 from relight.core.dated_paths import day_of
 from relight.core.job_file import load_job
 from relight.core.promotion import Promotion
-from relight.flows.launch import launch
+from relight.flows.launch import failures_recorded, launch
 from relight.flows.night import parse_day, prepare_night
 from relight.flows.prepare import prepare_drill
 from relight.store.folder import Folder
@@ -18,12 +19,15 @@ from relight.store.run_folder import PROMOTION
 
 def retrain(arguments: Namespace) -> int:
     out = {"output.path": arguments.out} if arguments.out else {}
-    job = load_job(arguments.job, overrides(arguments) | out)
-    day = parse_day(arguments.date) if arguments.date else day_of(job)
-    prepare_drill(arguments.drill, job)
+    name = Path(arguments.job).stem  # Until the job can be read.
+    with failures_recorded("retrain", lambda: name):
+        job = load_job(arguments.job, overrides(arguments) | out)
+        name = job.name
+        day = parse_day(arguments.date) if arguments.date else day_of(job)
+        prepare_drill(arguments.drill, job)
+        night = prepare_night(job, day)
     parameters = job.model_dump() | {"date": day.isoformat(), "drill": arguments.drill}
     with Display(verbose=arguments.verbose) as display:
-        night = prepare_night(job, day)
         result = launch(night, parameters, display.show, name="retrain")
     if not result.attempts:
         _say("Skipped.")

@@ -1,13 +1,16 @@
 """Start a Dask cluster class, such as SLURM's, and say why when it will not start."""
 
 import importlib
+import os
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import Any
 
 import dask
-from distributed import SpecCluster, Status
+from distributed import LocalCluster, Security, SpecCluster, Status
 from distributed.deploy.cluster import Cluster
 
+from relight.cluster.ssh import lend_key
 from relight.cluster.workers import await_start
 from relight.core.credentials import revealed
 from relight.core.diagnosis import diagnose_text
@@ -16,8 +19,10 @@ from relight.core.evidence import Diagnosis
 from relight.core.job import ClusterSpec
 from relight.core.plan import Plan
 from relight.core.redact import redact
+from relight.store.home import relight_home
 
 START_ADVICE = "Correct cluster.options, until the class starts with the same arguments in Python."
+PART_OPTIONS = ("scheduler_options", "worker_options")
 _MISTAKES = (TypeError, ValueError, ImportError, FileNotFoundError)
 # SSHCluster reads addresses from its processes' INFO lines, and hands them this configuration.
 _SSH_CONFIG = {"logging": {"distributed": "info"}}
@@ -35,13 +40,20 @@ def find_cluster_class(dotted: str) -> Any:
     return found
 
 
-def start_cluster_class(spec: ClusterSpec, plan: Plan, cleanup: ExitStack) -> Any:
+def start_cluster_class(
+    spec: ClusterSpec, plan: Plan, cleanup: ExitStack, key: Path | None = None
+) -> Any:
+    """`key` is the one that Dask's configuration names, if the cluster is to use TLS."""
     assert spec.cluster_class
-    start = find_cluster_class(spec.cluster_class)
+    start, over_ssh = find_cluster_class(spec.cluster_class), _is_ssh(spec.cluster_class)
     protocol = {"protocol": plan.protocol} if spec.protocol != "auto" or spec.names_ucx else {}
     try:
-        with dask.config.set(_SSH_CONFIG if _is_ssh(spec.cluster_class) else {}):
-            cluster = start(**revealed(spec.options) | protocol)
+        given = revealed(spec.options)
+        options = _with_tls(spec.cluster_class, given) if key else given | protocol
+        if key and over_ssh:
+            lend_key(key, options, cleanup)
+        with dask.config.set(_SSH_CONFIG if over_ssh else {}):
+            cluster = start(**options)
         cleanup.callback(_close, cluster)
         if spec.n_workers:
             with suppress(NotImplementedError):  # SSHCluster has one size.
@@ -53,6 +65,39 @@ def start_cluster_class(spec: ClusterSpec, plan: Plan, cleanup: ExitStack) -> An
     if isinstance(cluster, SpecCluster) and not cluster.worker_spec:
         raise InputError(f"Set cluster.n_workers: {spec.cluster_class} starts none by itself.")
     return cluster
+
+
+def can_be_closed(dotted: str) -> bool:
+    """Whether we know how to get a key to this class's scheduler and workers."""
+    return (
+        _is_ssh(dotted) or _is_queue(dotted) or issubclass(find_cluster_class(dotted), LocalCluster)
+    )
+
+
+def shared_folder(spec: ClusterSpec) -> Path | None:
+    """Where an attempt keeps its key, if its workers must read that from a batch job."""
+    if not (spec.cluster_class and _is_queue(spec.cluster_class)):
+        return None
+    job_class = spec.options.get("job_cls") or find_cluster_class(spec.cluster_class).job_cls
+    section = spec.options.get("config_name") or getattr(job_class, "config_name", None)
+    configured = dask.config.get(f"jobqueue.{section}.shared-temp-directory", None)
+    if not (given := spec.options.get("shared_temp_directory") or configured):
+        return relight_home()
+    folder = Path(os.path.expandvars(given)).expanduser().absolute()
+    if not folder.is_dir():
+        raise InputError(f"cluster.options.shared_temp_directory: there is no folder {folder}.")
+    return folder
+
+
+def _with_tls(dotted: str, options: dict[str, Any]) -> dict[str, Any]:
+    """Each part takes its protocol and its key from Dask's configuration, unless told otherwise."""
+
+    def without_protocol(given: dict[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in given.items() if key != "protocol"}
+
+    parts = {part: without_protocol(options[part]) for part in PART_OPTIONS if part in options}
+    options = without_protocol(options) | parts
+    return options | {"security": Security()} if _is_queue(dotted) else options
 
 
 def _close(cluster: Cluster) -> None:
@@ -78,3 +123,7 @@ def _diagnose_start(name: str, error: Exception) -> Diagnosis:
 
 def _is_ssh(dotted: str) -> bool:
     return dotted.endswith(".SSHCluster")
+
+
+def _is_queue(dotted: str) -> bool:
+    return hasattr(find_cluster_class(dotted), "job_cls")  # As dask-jobqueue's classes have.

@@ -29,19 +29,18 @@ DASK_CONFIG = {
 }
 
 
-def start_local_cluster(spec: ClusterSpec, plan: Plan, scratch: Path) -> LocalCluster:
+def start_local_cluster(spec: ClusterSpec, plan: Plan, scratch: Path, *, tls: bool) -> LocalCluster:
     assert plan.n_workers, "a local plan has a size"
-    planned = {"protocol", "n_workers"} if spec.names_ucx else {"n_workers"}
+    planned = {"protocol", "n_workers"} if tls or spec.names_ucx else {"n_workers"}
     given = {key: value for key, value in revealed(spec.options).items() if key not in planned}
     dask.config.set(DASK_CONFIG)
     if installed("bokeh"):
         import_quickly(["distributed.dashboard.scheduler"])
     options = {
-        "protocol": plan.protocol,
+        "protocol": "tls" if tls else plan.protocol,
         "host": "127.0.0.1",
         "scheduler_port": 0,
         "dashboard_address": "127.0.0.1:0",
-        "worker_dashboard_address": "127.0.0.1:0",
         # Native code uses a worker's cores; a second task would oversubscribe them.
         "threads_per_worker": 1,
         "memory_limit": byte_count(spec.memory_limit or usable_memory() // plan.n_workers),

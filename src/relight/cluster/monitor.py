@@ -3,6 +3,7 @@
 import asyncio
 import threading
 import time
+import traceback
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,13 +15,17 @@ from relight.cluster.evidence import LOGS_WANTED, WORKER_LOGS
 from relight.cluster.link import Sender
 from relight.cluster.provision import Cluster
 from relight.cluster.workers import Worker, within
-from relight.core.evidence import MemorySample
+from relight.core.evidence import Diagnosis, MemorySample
+from relight.core.redact import redact
 from relight.core.watchdog import Pulse, WorkerPulse
 
 INTERVAL_SECONDS = 0.4
 CALL_SECONDS = 5.0
 QUIET_SECONDS = 5.0
 """After this long without a heartbeat or a task, it is worth asking why."""
+MOST_MISHAPS = 10
+"""Errors of its own in a row. One is no fault: a worker may leave between two questions."""
+BUG_ADVICE = "This is a fault in Relight. Report it, with the attempt's exception.txt."
 
 
 class Monitor:
@@ -45,18 +50,32 @@ class Monitor:
         self._stopped.set()
 
     def _run(self) -> None:
-        while not self._stopped.wait(INTERVAL_SECONDS):
+        mishaps = 0
+        while mishaps < MOST_MISHAPS and not self._stopped.wait(INTERVAL_SECONDS):
             try:
-                pulse, memory = self._look()
-                self._answered_at = time.monotonic()
-            except Exception:
-                silent_for = time.monotonic() - self._answered_at
-                closed = self._client.status != "running"
-                pulse, memory = Pulse(scheduler_closed=closed, scheduler_silent_for=silent_for), []
-            if not self._stopped.is_set():
-                self._link.send("pulse", pulse=pulse, memory=memory)
-            if (self._scratch / LOGS_WANTED).exists():
-                self._fetch_logs()
+                self._report()
+                mishaps = 0
+            except Exception as error:
+                mishaps += 1
+                if mishaps == MOST_MISHAPS:  # An attempt that nobody watches could hang for ever.
+                    seen = f"Relight's monitor failed: {type(error).__name__}: {error}"
+                    found = Diagnosis(cause="unknown", evidence=[redact(seen)], advice=BUG_ADVICE)
+                    self._link.send("error", traceback=traceback.format_exc(), diagnosis=found)
+
+    def _report(self) -> None:
+        try:
+            pulse, memory = self._look()
+            self._answered_at = time.monotonic()
+        except Exception as error:
+            closed = self._client.status != "running"
+            if not (closed or isinstance(error, OSError)):  # A time-out is an OSError too.
+                raise
+            silent_for = time.monotonic() - self._answered_at
+            pulse, memory = Pulse(scheduler_closed=closed, scheduler_silent_for=silent_for), []
+        if not self._stopped.is_set():
+            self._link.send("pulse", pulse=pulse, memory=memory)
+        if (self._scratch / LOGS_WANTED).exists():
+            self._fetch_logs()
 
     def _look(self) -> tuple[Pulse, list[MemorySample]]:
         known = self._ask(lambda: self._scheduler.identity(n_workers=-1))["workers"]

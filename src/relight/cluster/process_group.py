@@ -7,11 +7,11 @@ import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Self
+from typing import IO, Self
 
 import psutil
 
-from relight.cluster import guard
+from relight.cluster import guard, rotating_log
 
 
 class Guard:
@@ -55,14 +55,17 @@ class ProcessGroup:
         env: Mapping[str, str],
         log: Path,
         grace: float,
+        rotate: bool = False,
         pass_fds: Sequence[int] = (),
         locks: Sequence[int] = (),
         if_orphaned: Sequence[str] = (),
     ) -> None:
+        """`rotate` bounds the log of a command that may run for months."""
         self._grace = grace
+        self._children: list[subprocess.Popen[bytes]] = []
         self._guard = Guard(env=env, grace=grace, locks=locks, if_orphaned=if_orphaned)
         try:
-            with log.open("ab") as output:
+            with self._rotating(log, env) if rotate else log.open("ab") as output:
                 self.process = subprocess.Popen(
                     command,
                     stdin=subprocess.DEVNULL,
@@ -75,6 +78,23 @@ class ProcessGroup:
         except BaseException:
             self._guard.dismiss()
             raise
+        self._children.append(self.process)
+
+    def _rotating(self, log: Path, env: Mapping[str, str]) -> IO[bytes]:
+        """A member of the group writes it, and so stays for as long as the others have output."""
+        with suppress(OSError):
+            log.chmod(0o600)
+        writer = subprocess.Popen(
+            [sys.executable, "-I", "-S", rotating_log.__file__, str(log)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            env=env,
+            process_group=self._guard.group,
+        )
+        self._children.append(writer)
+        assert writer.stdin
+        return writer.stdin
 
     def __enter__(self) -> Self:
         return self
@@ -104,5 +124,6 @@ class ProcessGroup:
                 guard.end_members(self._guard.group, self._grace)
         finally:
             self._guard.dismiss()
-            with suppress(subprocess.TimeoutExpired):
-                self.process.wait(5)
+            for child in self._children:
+                with suppress(subprocess.TimeoutExpired):
+                    child.wait(5)

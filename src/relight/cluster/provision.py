@@ -1,21 +1,23 @@
 """Turn a plan into a running cluster, and let go of it again."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
+import dask
 from distributed import Client
 
-from relight.cluster import remote
-from relight.cluster.cluster_class import start_cluster_class
+from relight.cluster import dashboard, remote
+from relight.cluster.cluster_class import PART_OPTIONS, can_be_closed, start_cluster_class
+from relight.cluster.credentials import tls_config, write_key
 from relight.cluster.local import GPU_POOL_SHARE, start_local_cluster
 from relight.cluster.machine import coarse, local_threads
 from relight.cluster.workers import Worker, await_start, meet
 from relight.core.errors import DiagnosedError
 from relight.core.evidence import Diagnosis
-from relight.core.job import Job, byte_count
+from relight.core.job import ClusterSpec, Job, byte_count
 from relight.core.plan import Plan
 from relight.engines.base import Compute
 
@@ -40,8 +42,12 @@ def provision(
     scratch: Path,
     notify: Callable[[str], None],
     cleanup: ExitStack,
+    passwords: Sequence[str] = (),
 ) -> Cluster:
-    """`cleanup` is given whatever must be closed. That never includes an attached cluster."""
+    """`cleanup` is given whatever must be closed. That never includes an attached cluster.
+
+    `scratch` must be private. Each of `passwords` opens the dashboard of a cluster that we start.
+    """
     spec = job.cluster
     remote.use_certificates(spec)
     if spec.attached:
@@ -49,14 +55,12 @@ def provision(
         if spec.restart_workers and (after_fault or plan.env):
             remote.restart(client, plan)
     else:
-        if spec.local:
-            started = start_local_cluster(spec, plan, scratch)
-            cleanup.callback(started.close)
-            await_start(started)  # dask-cuda starts its workers with `scale`.
-        else:
-            started = start_cluster_class(spec, plan, cleanup)
-        client = Client(started)
-        cleanup.callback(client.close)
+        client = _start(spec, plan, scratch, passwords, cleanup)
+        if (address := client.scheduler.address).startswith(("tcp:", "ucx", "ws:")):
+            notify(
+                "Anyone who can reach this cluster's ports can run code on it: Relight cannot "
+                f"close {spec.cluster_class or 'a cluster'} over {address.partition(':')[0]}."
+            )
 
     # A local cluster was started without the excluded GPUs, and names its workers afresh.
     wanted = plan.model_copy(update={"excluded": ()}) if spec.local else plan
@@ -67,6 +71,7 @@ def provision(
         addresses,
         env=plan.env,
         stacks=stacks,
+        stop_http=not spec.attached,
         wait_for_all=not spec.attached,
         notify=notify,
     )
@@ -74,9 +79,12 @@ def provision(
         notify(f"Leaving out workers that run no task: {', '.join(silent)}.")
     workers = workers[: plan.n_workers]
     scheduler = client.scheduler.address
-    hoped_for, plan = plan.device, _settle(job, plan, workers, scheduler)
-    if plan.device != hoped_for:
-        notify("The job runs on CPUs, since not every worker has a GPU of its own.")
+    hoped_for_gpus = plan.device == "gpu" or plan.seeks_gpus
+    plan = _settle(job, plan, workers, scheduler)
+    if hoped_for_gpus and plan.device == "cpu":
+        some = any(worker.gpu for worker in workers)
+        why = "not every worker has a GPU of its own" if some else "no worker can use CUDA"
+        notify(f"The job runs on CPUs, since {why}.")
     compute = Compute(
         client=client,
         workers=[worker.address for worker in workers],
@@ -89,10 +97,45 @@ def provision(
     return Cluster(compute, workers, scheduler)
 
 
+def _start(
+    spec: ClusterSpec, plan: Plan, scratch: Path, passwords: Sequence[str], cleanup: ExitStack
+) -> Client:
+    closable = not spec.cluster_class or can_be_closed(spec.cluster_class)
+    key = write_key(scratch) if closable and _wants_our_key(spec, plan) else None
+    if closable:
+        config = dashboard.closed_http_config() | (tls_config(key) if key else {})
+        cleanup.enter_context(dask.config.set(config))
+    if spec.local:
+        started = start_local_cluster(spec, plan, scratch, tls=bool(key))
+        cleanup.callback(started.close)
+        await_start(started)  # dask-cuda starts its workers with `scale`.
+    else:
+        started = start_cluster_class(spec, plan, cleanup, key)
+    client = Client(started)
+    cleanup.callback(client.close)
+    if closable:
+        client.run_on_scheduler(dashboard.admit, list(passwords))
+    return client
+
+
+def _wants_our_key(spec: ClusterSpec, plan: Plan) -> bool:
+    """Not if the job names a transport that has no TLS, or brings certificates of its own."""
+    parts = [spec.options.get(part) for part in PART_OPTIONS]
+    named = [str(each.get("protocol") or "tcp") for each in parts if isinstance(each, dict)]
+    if not spec.names_ucx:  # Else the plan says whether UCX has been given up.
+        named.append(str(spec.options.get("protocol") or "tcp"))
+    if plan.protocol == "ucx" or not all(each.startswith(("tcp", "tls")) for each in named):
+        return False
+    own = spec.options.get("security") or dask.config.get("distributed.comm.tls.ca-file")
+    return spec.local or not own
+
+
 def _settle(job: Job, plan: Plan, workers: list[Worker], scheduler: str) -> Plan:
     """Fill in what only the running cluster knows."""
     protocol = "ucx" if scheduler.startswith("ucx") else "tcp"
-    plan = plan.model_copy(update={"n_workers": len(workers), "protocol": protocol})
+    device = "gpu" if plan.seeks_gpus else plan.device
+    known = {"n_workers": len(workers), "protocol": protocol, "device": device, "seeks_gpus": False}
+    plan = plan.model_copy(update=known)
     if plan.device == "cpu":
         return plan
     asked = job.cluster.device == "gpu" or job.model.engine == "cuml"

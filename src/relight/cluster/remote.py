@@ -8,7 +8,7 @@ from typing import Any
 import dask
 from distributed import Client
 
-from relight.cluster.cluster_class import find_cluster_class
+from relight.cluster.cluster_class import find_cluster_class, shared_folder
 from relight.cluster.workers import roster, within
 from relight.core.errors import DiagnosedError, InputError
 from relight.core.evidence import Diagnosis
@@ -26,6 +26,7 @@ def check_cluster_spec(spec: ClusterSpec) -> None:
     """Raise InputError for what can be seen to be wrong without connecting."""
     if spec.cluster_class:
         find_cluster_class(spec.cluster_class)
+        shared_folder(spec)
     files = {"scheduler_file": spec.scheduler_file}
     if spec.tls:
         files |= {f"tls.{key}": path for key, path in spec.tls.model_dump().items()}

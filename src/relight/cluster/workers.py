@@ -68,8 +68,12 @@ def await_start(cluster: SpecCluster) -> None:
 
 
 def roster(client: Client) -> dict[str, dict[str, Any]]:
-    """The scheduler's record of each worker, by address."""
-    return dict(client.scheduler_info(n_workers=-1)["workers"])
+    """The scheduler's record of each worker, by address.
+
+    `Client.scheduler_info` returns a cache, which a timer overwrites with a copy that lists none.
+    """
+    scheduler: Any = client.scheduler
+    return dict(client.sync(scheduler.identity, n_workers=-1)["workers"])
 
 
 def meet(
@@ -78,12 +82,15 @@ def meet(
     *,
     env: dict[str, str],
     stacks: Path | None,
+    stop_http: bool,
     wait_for_all: bool,
     notify: Callable[[str], None],
 ) -> list[Worker]:
     """Prepare the workers, in name order. A task does it, so a blocked worker does not answer."""
     futures = {
-        address: client.submit(_prepare, env, stacks, workers=[address], pure=False, priority=100)
+        address: client.submit(
+            _prepare, env, stacks, stop_http, workers=[address], pure=False, priority=100
+        )
         for address in addresses
     }
     began = last_answer = time.monotonic()
@@ -108,9 +115,12 @@ def meet(
     return sorted(workers, key=lambda worker: (len(worker.name), worker.name))
 
 
-def _prepare(env: dict[str, str], stacks: Path | None) -> Worker:
+def _prepare(env: dict[str, str], stacks: Path | None, stop_http: bool) -> Worker:
     worker = get_worker()
     os.environ.update(env)
+    if stop_http:  # Its pages ask for no password, and the scheduler's show the same.
+        worker.loop.add_callback(worker.http_server.stop)
+        worker.loop.add_callback(worker.http_server.close_all_connections)
     if stacks:
         dump_stacks_on_signal(stacks, f"worker-{worker.name}")
     gpus = visible_gpus() if installed("cupy") else []

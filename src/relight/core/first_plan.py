@@ -7,6 +7,7 @@ from relight.core.model_spec import XGBoostSpec
 from relight.core.plan import Device, Engine, Plan, Protocol
 
 CORES_PER_WORKER = 4
+_UCX_OPTIONS = ("enable_nvlink", "enable_infiniband", "enable_tcp_over_ucx")
 
 
 @dataclass(frozen=True)
@@ -31,10 +32,9 @@ def first_plan(job: Job, machine: Machine, *, sparse: bool) -> tuple[Plan, list[
     device: Device = "cpu"
     if cluster.device == "gpu" or job.model.engine == "cuml":
         device = "gpu"
-    elif cluster.device == "auto":
-        # Only its workers know whether another cluster has GPUs: the attempt asks them.
-        device = "gpu" if gpus_usable or not cluster.local else "cpu"
-        if cluster.local and machine.gpus and not gpus_usable:
+    elif cluster.device == "auto" and cluster.local:
+        device = "gpu" if gpus_usable else "cpu"
+        if machine.gpus and not gpus_usable:
             notices.append(
                 "This machine has a GPU, but the job runs on CPUs: dask-cuda or CuPy is missing. "
                 "Install Relight's cu12 or cu13 extra."
@@ -53,14 +53,19 @@ def first_plan(job: Job, machine: Machine, *, sparse: bool) -> tuple[Plan, list[
         n_workers = max(machine.gpus, 1) if device == "gpu" else cpu_workers(machine.cores)
 
     protocol: Protocol = "tcp"
-    several_gpus = cluster.local and min(machine.gpus, n_workers or 0) > 1
     if cluster.attached or cluster.names_ucx:
         protocol = "ucx" if cluster.names_ucx else "tcp"
     elif cluster.protocol != "auto":
         protocol = cluster.protocol
-    elif engine == "cuml" and several_gpus and machine.has_ucx:
-        protocol = "ucx"
-    return Plan(engine=engine, device=device, protocol=protocol, n_workers=n_workers), notices
+    elif cluster.local and device == "gpu" and any(map(cluster.options.get, _UCX_OPTIONS)):
+        protocol = "ucx"  # It lets anyone in, so it is never chosen for a job that did not ask.
+
+    # Only its workers know whether another cluster has GPUs: the attempt asks them.
+    seeks = device == "cpu" and cluster.device == "auto" and not cluster.local
+    plan = Plan(
+        engine=engine, device=device, protocol=protocol, n_workers=n_workers, seeks_gpus=seeks
+    )
+    return plan, notices
 
 
 def cpu_workers(cores: int) -> int:

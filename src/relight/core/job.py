@@ -44,7 +44,7 @@ class ClusterSpec(Table):
         "auto", description="auto uses GPUs where there are any."
     )
     protocol: Annotated[Literal["auto", "ucx", "tcp"], choice] = Field(
-        "auto", description="How workers talk. auto: UCX for cuML on several GPUs, else TCP."
+        "auto", description="How workers talk. auto: TCP, with TLS. UCX is open to anyone."
     )
     n_workers: int | None = Field(None, ge=1, description="Default: one per GPU, or by cores.")
     memory_limit: Size | None = Field(None, description="Host memory per worker, such as '4GiB'.")

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from relight.core.table import Table
 
 Engine = Literal["cuml", "blockwise", "xgboost"]
@@ -23,6 +25,8 @@ class Plan(Table):
     """Keep nothing resident: stream every block."""
     excluded: tuple[str, ...] = ()
     """Workers to leave out: GPU indices on a local cluster, else worker names."""
+    seeks_gpus: bool = Field(False, exclude_if=lambda seeks: not seeks)
+    """Until a cluster's workers have been met: use their GPUs, if each turns out to have one."""
 
     @property
     def label(self) -> str:
@@ -35,4 +39,5 @@ class Plan(Table):
         if self.excluded:
             notes.append(f"without {', '.join(self.excluded)}")
         suffix = f" ({', '.join(notes)})" if notes else ""
-        return f"{self.engine} on {self.device}{workers} over {self.protocol}{suffix}"
+        device = "" if self.seeks_gpus else f" on {self.device}"
+        return f"{self.engine}{device}{workers} over {self.protocol}{suffix}"

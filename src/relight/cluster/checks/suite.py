@@ -19,6 +19,7 @@ from relight.cluster.checks.context import (
 from relight.cluster.checks.facts import WorkerFacts, gather_facts
 from relight.cluster.checks.preflight import preflight
 from relight.cluster.checks.remote import Replies, ask, describe, in_background
+from relight.cluster.workers import roster
 from relight.core.redact import redact
 from relight.core.result import CheckResult
 from relight.core.signatures_setup import VERSIONS_ADVICE
@@ -104,7 +105,7 @@ def _survey_workers(context: CheckContext) -> tuple[dict[str, WorkerFacts], Chec
     absent = [address for address in compute.workers if address not in replies.values]
     if not absent:
         return replies.values, passed(f"{len(replies.values)} of {len(compute.workers)} answered")
-    known = compute.client.scheduler_info(n_workers=-1)["workers"]
+    known = roster(compute.client)
     names = {address: str(known.get(address, {}).get("name", address)) for address in absent}
     problems = {
         f"worker {name}": replies.errors.get(address, f"no answer in {seconds:g} s")

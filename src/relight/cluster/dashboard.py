@@ -1,0 +1,53 @@
+"""Put a scheduler's dashboard and its other HTTP routes behind a password.
+
+Dask's TLS does not cover them. They show tasks and logs, and relay requests to other ports.
+"""
+
+import base64
+import hmac
+from collections.abc import Sequence
+from typing import Any
+from urllib.parse import urlsplit
+
+import dask
+from tornado import httputil, routing, web
+
+
+def closed_http_config() -> dict[str, Any]:
+    """Dask's configuration for a scheduler that admits nobody at first, and pageless workers."""
+    preloads = [*dask.config.get("distributed.scheduler.preload"), __name__]
+    return {"distributed.scheduler.preload": preloads, "distributed.worker.http.routes": []}
+
+
+def dask_setup(scheduler: Any) -> None:
+    """Dask calls this as the scheduler starts."""
+    admit([], scheduler)
+
+
+def admit(passwords: Sequence[str], dask_scheduler: Any) -> None:
+    """Answer only requests that carry one of these `user:password`s."""
+    dask_scheduler.http_server.request_callback = _Gate(dask_scheduler.http_application, passwords)
+
+
+class _Gate(routing.Router):
+    def __init__(self, application: web.Application, passwords: Sequence[str]) -> None:
+        self._application = application
+        self._accepted = [b"Basic " + base64.b64encode(each.encode()) for each in passwords]
+
+    def find_handler(
+        self, request: httputil.HTTPServerRequest, **kwargs: Any
+    ) -> httputil.HTTPMessageDelegate:
+        given = request.headers.get("Authorization", "").encode()
+        # A browser that has the password would send it for any other site's WebSocket too.
+        origin = request.headers.get("Origin")
+        own_page = origin is None or urlsplit(origin).netloc == request.host
+        if own_page and any(hmac.compare_digest(given, each) for each in self._accepted):
+            return self._application.find_handler(request, **kwargs)
+        return self._application.get_handler_delegate(request, _Refusal)
+
+
+class _Refusal(web.RequestHandler):
+    def prepare(self) -> None:
+        self.set_status(401)
+        self.set_header("WWW-Authenticate", 'Basic realm="Relight"')
+        self.finish("Log in with the user and password that are in RELIGHT_HOME/password.")
