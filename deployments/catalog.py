@@ -16,6 +16,7 @@ from prefect.schedules import Cron
 from prefect.types.entrypoint import EntrypointType
 from prefect.utilities.callables import parameter_schema
 
+from relight.core.fingerprints import fingerprint
 from relight.core.job import Job
 from relight.core.job_secrets import has_secrets, without_secrets
 from relight.core.nightly_spec import ScheduleSpec
@@ -26,7 +27,6 @@ from relight.flows.retrain import retrain
 from relight.flows.train import train
 from relight.report.markdown import escape_markdown
 from relight.store.registry import registered_name
-from relight.store.run_folder import fingerprint
 
 
 def deployments(jobs: Mapping[Path, Job]) -> list[RunnerDeployment]:

@@ -5,6 +5,7 @@ from datetime import date
 
 from relight.core.dated_paths import fill_dates, reads_by_date
 from relight.core.errors import InputError
+from relight.core.fingerprints import fingerprint
 from relight.core.job import Job
 from relight.core.promotion import check_gate
 from relight.engines.catalog import check_against_data
@@ -12,7 +13,6 @@ from relight.flows.prepare import prepare_training
 from relight.flows.retraining import Retraining
 from relight.store.home import default_run_folder
 from relight.store.registry import Origin, Registry
-from relight.store.run_folder import fingerprint
 
 TEST_FRACTION = 0.1
 """For KMeans and PCA, which otherwise hold nothing out."""

@@ -16,8 +16,9 @@ from relight.data.sources import open_for_model, open_source
 from relight.engines.catalog import load_model
 from relight.engines.xgboost_params import check_params
 from relight.flows.work import Checkup, Prediction, Training, Work
-from relight.store.bundle import MANIFEST, bundle_digest
+from relight.store.bundle import bundle_digest
 from relight.store.folder import Folder, open_folder
+from relight.store.handover import whole_model
 from relight.store.run_folder import check_output
 
 W = TypeVar("W", bound=Work)
@@ -85,7 +86,7 @@ def model_folder(model: str) -> Folder:
 
         with open_registry() as registry:
             return registry.folder(registry.find(*registered.groups()))
-    return folder / "model" if folder.exists(f"model/{MANIFEST}") else folder
+    return whole_model(folder)
 
 
 def _check_cluster(job: Job) -> None:

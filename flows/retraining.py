@@ -1,29 +1,28 @@
 """A night's work: train a challenger, hold it against the champion, predict with the winner."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 from relight.core.errors import InputError
+from relight.core.fingerprints import dotted, fingerprint
 from relight.core.job_secrets import without_secrets
 from relight.core.promotion import Comparison, Promotion, judge
 from relight.core.redact import redact
 from relight.core.result import Metrics, Result
 from relight.data.base import Dataset, Schema
 from relight.data.sources import open_for_model
-from relight.engines.base import Model
-from relight.engines.catalog import load_model
+from relight.engines.base import Engine, Model
+from relight.engines.catalog import engine_for, load_model
 from relight.flows.work import Training
 from relight.store.folder import Folder
+from relight.store.generations import Basis
 from relight.store.registry import Origin, Version, open_registry
-from relight.store.run_folder import PROMOTION, fingerprint
+from relight.store.written import CHECKPOINTS, MODEL, PROMOTION, PROPOSAL, model_files, remove_model
 
 if TYPE_CHECKING:
     from relight.tasks.stage import Site
-
-PROPOSAL = "attempts/proposal.json"
-"""The gate's answer, until the night has succeeded and it becomes a decision."""
 
 
 @dataclass(frozen=True)
@@ -36,12 +35,20 @@ class Retraining(Training):
     def fingerprint(self) -> str:
         return fingerprint(self.origin.fingerprint, self.champion and self.champion.run_id)
 
+    @property
+    def basis(self) -> Basis:
+        """The champion is part of the fit, since KMeans numbers its clusters after it."""
+        basis, champion = super().basis, self.champion and self.champion.run_id
+        gate = self.job.promotion.model_dump(exclude_defaults=True)
+        settings = basis.settings | dotted({"promotion": gate, "the champion": champion})
+        fit = fingerprint(basis.fit, champion)
+        return basis.model_copy(update={"fit": fit, "settings": settings})
+
     def left_unsettled(self, version: Version) -> bool:
         """Whether an earlier try of this night registered it, and then failed."""
         return version.decision is None and version.origin.fingerprint == self.origin.fingerprint
 
     def run(self, site: "Site") -> Metrics:
-        from relight.engines.catalog import engine_for
         from relight.engines.kmeans_model import renumber
         from relight.tasks.compare import compare
         from relight.tasks.data import keep_sample, load
@@ -65,7 +72,7 @@ class Retraining(Training):
                 options["adjust"] = partial(renumber, champion=champion, schema=dataset.schema)
         engine = engine_for(site.compute, job.model)
         site.cleanup.callback(engine.close)
-        model = fit(site, engine, dataset, self.fingerprint, extra=extra, **options)
+        model, dataset = fit(site, engine, dataset, extra=extra, **options)
 
         if champion and theirs:
             found = compare(site, engine, (model, champion), (dataset, theirs))
@@ -77,7 +84,14 @@ class Retraining(Training):
 
         if job.output.predictions and proposal.promoted:
             predict(site, engine, model, dataset, own_rows=True)
-        elif job.output.predictions and champion and theirs:
+        elif (
+            job.output.predictions
+            and champion
+            and (theirs := theirs or _unlabelled(site, champion))
+        ):
+            if champion.kind != job.model.kind:
+                engine.close()
+                engine = _engine_of(champion, site)
             predict(site, engine, champion, theirs, own_rows=False)
         elif job.output.predictions:
             site.notify("There are no predictions, since no champion can read this data.")
@@ -95,25 +109,29 @@ class Retraining(Training):
         with open_registry() as registry:
             name = self.job.name
             version = next(filter(self.left_unsettled, registry.versions(name)), None)
-            version = version or registry.register(name, folder / "model", origin, job, gate)
+            version = version or registry.register(name, folder / MODEL, origin, job, gate)
             gate.version, now = version.number, registry.champion(name)
             if gate.promoted and now and now.number not in (gate.champion_version, gate.version):
                 gate.promoted = False
-                gate.reason = f"{now} was made champion during this run, and stays. {gate.reason}"
+                gate.reason = (
+                    f"{now} was made champion during this run, and stays; this run's "
+                    f"predictions are still the challenger's. {gate.reason}"
+                )
             folder.write(PROMOTION, gate.model_dump_json(indent=1))
             if gate.promoted:
                 registry.promote(version)
             registry.settle(version, gate.summary)
-        folder.remove(PROPOSAL)
+        folder.discard(PROPOSAL)
         show_promotion(name, gate)
 
     def _champion(self, site: "Site") -> Model | None:
         if not (folder := self.champion_folder):
             return None
         if not self.job.cluster.local:  # Its workers see the run's folder, but not RELIGHT_HOME.
-            copy = site.folder / "checkpoints/champion"
-            copy.remove()
-            copy.fs.put(folder.root, copy.root, recursive=True)
+            copy = site.folder / f"{CHECKPOINTS}/champion"
+            remove_model(copy)
+            for name in model_files(folder):
+                copy.write(name, folder.read(name))
             folder = copy
         return load_model(folder)
 
@@ -139,6 +157,26 @@ class Retraining(Training):
         if self.champion and "" < self.origin.data_date < (later := self.champion.origin.data_date):
             return theirs, f"The champion learned from later data, of {later}."
         return theirs, None
+
+
+def _unlabelled(site: "Site", champion: Model) -> Dataset | None:
+    """Tonight's data for a champion of another purpose, whose target may no longer fit it."""
+    from relight.tasks.data import load
+
+    try:
+        schema = champion.schema.model_copy(update={"target": None})
+        return load(site, open_for_model(site.job.data, schema))
+    except InputError:
+        return None
+
+
+def _engine_of(champion: Model, site: "Site") -> Engine:
+    """The plan's engine is that of another kind of model."""
+    name = "xgboost" if champion.kind == "xgboost" else "blockwise"
+    plan = site.plan.model_copy(update={"engine": name})
+    engine = engine_for(replace(site.compute, plan=plan), champion.spec)
+    site.cleanup.callback(engine.close)
+    return engine
 
 
 def _purpose(kind: str, schema: Schema) -> str:

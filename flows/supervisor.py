@@ -50,6 +50,7 @@ def supervise(work: Work, drill: Drill | None = None) -> Result:
                 raise RunFailedError(result)
             plan = decision.plan
 
+        attempts.run.publish()
         work.conclude(attempts.run.folder, result)
         result.status = "completed"
         result.fallback = fallback_notice(result.attempts, detour.diagnosis if detour else None)
@@ -74,7 +75,7 @@ class _Attempts:
         settle.await_server(lambda: journal.notify("Prefect's server was away between attempts."))
         stalls = sum(attempt.cause == "stall" for attempt in history)
         journal.start_attempt(plan)
-        order = Order(self._work, plan, len(history), self.run.folder, drill, attempt_context())
+        order = Order(self._work, plan, len(history), self.run.workspace, drill, attempt_context())
         ending = run_attempt(order, journal.hear, self._locks, stalls)
         failure: Diagnosis | None = None
         if ending.metrics is None:

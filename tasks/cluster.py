@@ -49,7 +49,8 @@ def provision(site: Site, *, after_fault: bool) -> None:
 @stage
 def check(site: Site, source: Source | None, output: str, *, everything: bool) -> None:
     site.enter("check")
-    context = CheckContext(site.compute, site.job, source.paths if source else [], output)
+    paths, options = (source.paths, source.storage_options) if source else ([], {})
+    context = CheckContext(site.compute, site.job, paths, output, input_options=options)
     results = run_checks(
         context,
         everything=everything,

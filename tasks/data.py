@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from relight.data.base import Block, Dataset, Source
 from relight.kernels.arrays import dense
-from relight.store.run_folder import SAMPLE
+from relight.store.written import SAMPLE
 from relight.tasks.stage import Site, stage
 
 SAMPLE_RUNS, SAMPLE_ROWS, SAMPLE_FEATURES = 8, 2000, 64
@@ -18,6 +18,8 @@ SAMPLE_RUNS, SAMPLE_ROWS, SAMPLE_FEATURES = 8, 2000, 64
 @stage
 def load(site: Site, source: Source) -> Dataset:
     site.enter("data")
+    if not site.folder.local or any("://" in path for path in source.paths[:1]):
+        site.hear_outages()
     dataset = source.scan(site.map)
     site.link.send("data", rows=dataset.rows)
     for notice in dataset.notices:

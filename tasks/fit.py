@@ -4,13 +4,18 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from relight.core.errors import InputError
+from relight.core.errors import StorageError
+from relight.core.fingerprints import fingerprint
 from relight.core.result import Metrics
-from relight.data.base import Dataset
+from relight.data.base import Dataset, Schema
+from relight.data.sources import open_for_model
 from relight.engines.base import CheckpointPace, Engine, Fit, FitRequest, Model
 from relight.engines.catalog import load_model, save_model
 from relight.store.bundle import MANIFEST, Bundle
 from relight.store.checkpoints import Checkpoint, Checkpoints
+from relight.store.generations import stamp_of
+from relight.store.written import CHECKPOINTS, MODEL
+from relight.tasks.data import load
 from relight.tasks.stage import Site, stage
 
 CHECKPOINT_SECONDS = 30.0
@@ -21,38 +26,42 @@ def fit(
     site: Site,
     engine: Engine,
     dataset: Dataset,
-    fingerprint: str,
     *,
     adjust: Callable[[Bundle], Bundle] = lambda state: state,
     extra: dict[str, Any] | None = None,
-) -> Model:
-    """The stored model, fitted now unless an earlier attempt finished it."""
+) -> tuple[Model, Dataset]:
+    """The stored model, fitted now unless an earlier run finished it, and its view of the data."""
     site.enter("fit")
-    if model := _finished_model(site, fingerprint):
+    folder = site.folder / MODEL
+    if folder.exists(MANIFEST):
+        model = load_model(folder)
         site.link.send("resumed", step=model.extra["steps"])
-        return model
-    site.folder.remove("predictions")  # They came from a model that is gone.
-    fitting = _Fitting(site, engine, dataset, fingerprint)
+        if _reading(model.schema) != _reading(dataset.schema):  # Another release fitted it.
+            return model, load(site, open_for_model(site.job.data, model.schema))
+        if model.schema.id != dataset.schema.id:
+            model = save_model(folder, model.spec, dataset.schema, model.state, model.extra)
+        return model, dataset
+    stamp = stamp_of(site.folder)
+    fitting = _Fitting(site, engine, dataset, stamp)
     while fitting.state is None:
         fit_segment(fitting)
     site.rehearse("fit")
-    extra = {**(extra or {}), "fingerprint": fingerprint, "steps": fitting.step}
-    return save_model(
-        site.folder / "model", site.job.model, dataset.schema, adjust(fitting.state), extra
-    )
+    extra = {**(extra or {}), "fingerprint": stamp, "steps": fitting.step}
+    return save_model(folder, site.job.model, dataset.schema, adjust(fitting.state), extra), dataset
 
 
 class _Fitting:
-    def __init__(self, site: Site, engine: Engine, dataset: Dataset, fingerprint: str) -> None:
+    def __init__(self, site: Site, engine: Engine, dataset: Dataset, stamp: str) -> None:
         self.site, self.engine, self.dataset = site, engine, dataset
-        self.checkpoints = Checkpoints(site.folder / "checkpoints", fingerprint)
+        self.checkpoints = Checkpoints(site.folder / CHECKPOINTS, stamp, _reading(dataset.schema))
         self.steps: Fit | None = None
         self.step = 0
         self.state: Bundle | None = None
 
     def start(self) -> Fit:
         site, job = self.site, self.site.job
-        checkpoint = self.checkpoints.latest(site.notify)
+        unchanged = not self.dataset.schema.new_readings
+        checkpoint = self.checkpoints.latest(site.notify, read_as_in_format_1=unchanged)
         if checkpoint:
             self.step = checkpoint.step
             site.link.send("resumed", step=checkpoint.step)
@@ -60,7 +69,7 @@ class _Fitting:
         drilled = site.drill and site.drill.moment == "fit"
         pace = CheckpointPace(job.recovery.checkpoint_every, 0 if drilled else CHECKPOINT_SECONDS)
         resume = checkpoint.state if checkpoint else None
-        folder = site.folder / "model"
+        folder = site.folder / MODEL
         return self.engine.fit(
             FitRequest(job.model, self.dataset, job.test_fraction, resume, pace, folder)
         )
@@ -82,7 +91,7 @@ def fit_segment(fitting: _Fitting) -> None:
         if step.checkpoint:
             try:
                 fitting.checkpoints.save(Checkpoint(step.number, step.checkpoint))
-            except OSError:
+            except (OSError, StorageError):
                 steps.close()
                 raise
             site.link.send("checkpoint", step=step.number)
@@ -99,15 +108,6 @@ def evaluate(site: Site, engine: Engine, model: Model, dataset: Dataset) -> Metr
     return engine.evaluate(model, dataset, site.job.test_fraction)
 
 
-def _finished_model(site: Site, fingerprint: str) -> Model | None:
-    folder = site.folder / "model"
-    if not folder.exists(MANIFEST):
-        return None
-    try:
-        model = load_model(folder)
-        if model.extra.get("fingerprint") == fingerprint:
-            return model
-    except InputError as error:
-        site.notify(f"Fitting again: {error}")
-    folder.remove(MANIFEST)
-    return None
+def _reading(schema: Schema) -> str:
+    """Changes with the matrix that the files become."""
+    return fingerprint(schema.model_dump(exclude={"id", "new_readings"}, exclude_defaults=True))

@@ -1,6 +1,7 @@
 """What the tasks of an attempt share."""
 
 import errno
+import logging
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -15,6 +16,7 @@ from relight.cluster.link import Sender
 from relight.core.drill import Drill
 from relight.core.error_secrets import redacting_errors
 from relight.core.job import Job
+from relight.core.outages import waits
 from relight.core.plan import Plan
 from relight.engines.base import Compute
 from relight.store.folder import Folder
@@ -59,6 +61,7 @@ class Site:
         self.job, self.plan, self.folder, self.scratch = job, plan, folder, scratch
         self.link, self.drill = link, drill
         self.cleanup = ExitStack()
+        self._hears_outages = False
 
     def enter(self, name: str) -> None:
         self.link.send("stage", stage=name)
@@ -71,6 +74,15 @@ class Site:
     def notify(self, text: str) -> None:
         self.link.send("notice", text=text)
 
+    def hear_outages(self) -> None:
+        """Tell the watchdog whenever this process or a worker waits for a store."""
+        if not self._hears_outages:
+            self._hears_outages = True
+            waits.addHandler(handler := _StoreWaits(self))
+            self.cleanup.callback(waits.removeHandler, handler)
+            self.compute.client.forward_logging(waits.name)
+            self.cleanup.callback(self.compute.client.unforward_logging, waits.name)
+
     def map(self, function: Callable[[T], R], items: Sequence[T], /) -> list[R]:
         client = self.compute.client
         futures = client.map(function, list(items), workers=self.compute.workers, pure=False)
@@ -82,3 +94,13 @@ class Site:
             fault, self.drill = self.drill.fault, None
             self.link.send("drill", fault=fault)
             inject(fault, self.compute)
+
+
+class _StoreWaits(logging.Handler):
+    def __init__(self, site: Site) -> None:
+        super().__init__()
+        self._site = site
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._site.link.send("store-wait")
+        self._site.notify(record.getMessage())

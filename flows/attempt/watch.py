@@ -181,6 +181,9 @@ class _Watch:
                 self._watchdog.see_cluster(watchdog.Pulse(**message["pulse"]), now)
                 self._remember([MemorySample(**sample) for sample in message["memory"]])
                 return
+            case "store-wait":
+                self._watchdog.progress(now, whole_step=False)
+                return
             case "stage":
                 self._watchdog.enter(message["stage"], now)
             case "progress":

@@ -22,7 +22,8 @@ from relight.flows.record.ui import PrefectUi
 from relight.flows.work import Work
 from relight.report.page import write_report
 from relight.store.home import default_run_folder
-from relight.store.run_folder import VERSIONS, RunFolder, check_output
+from relight.store.run_folder import RunFolder, check_output
+from relight.store.written import VERSIONS
 
 
 @contextmanager
@@ -33,7 +34,9 @@ def recorded(work: Work) -> Iterator[tuple[RunFolder, Journal]]:
     path = job.output.path or default_run_folder(job.name, run_id[-12:] if own_folder else "")
     check_output(path, work.source.paths if work.source else [])
     with (
-        RunFolder.open(path, kind=work.kind, answer=work.fingerprint, flow_run_id=run_id) as run,
+        RunFolder.open(
+            path, kind=work.kind, answer=work.fingerprint, flow_run_id=run_id, basis=work.basis
+        ) as run,
         closing(PrefectUi()) as ui,
     ):
         if run.killed_flow_run and run.killed_flow_run != run_id:
@@ -46,7 +49,8 @@ def recorded(work: Work) -> Iterator[tuple[RunFolder, Journal]]:
         except RunFailedError:
             raise
         except Exception as error:
-            result.status, result.cause, result.verdict = "failed", "unknown", redact(str(error))
+            result.status, result.verdict = "failed", redact(str(error))
+            result.cause = "environment" if isinstance(error, StorageError) else "unknown"
             raise
         finally:
             if result.attempts and result.attempts[-1].ended is None:
@@ -63,13 +67,13 @@ def recorded(work: Work) -> Iterator[tuple[RunFolder, Journal]]:
 def report(run: RunFolder, journal: Journal) -> UUID:
     """Returns its own id."""
     result = journal.result
-    # A full disk is then already the verdict, and must not be reported in its place.
+    # A full disk or an outage is then already the verdict, and must not be reported in its place.
     with suppress(*(() if result.status == "completed" else (StorageError,))):
         run.folder.write(VERSIONS, json.dumps(versions(), indent=1))
         run.write_result(result)
-    try:
-        write_report(run.folder)
-    except Exception:
-        get_run_logger().exception("Could not write report.html")
+        try:
+            write_report(run.folder)
+        except Exception:
+            get_run_logger().exception("Could not write report.html")
     journal.tell("finished", status=result.status)
     return UUID(task_run.get_id())

@@ -66,12 +66,15 @@ def night(cpu_client, home, tmp_path, monkeypatch):
             work = with_champion(work, registry)
         engine = "xgboost" if model["kind"] == "xgboost" else "blockwise"
         compute, path = compute_on(cpu_client, engine), work.job.output.path
-        with RunFolder.open(path, kind="train", answer=work.fingerprint, flow_run_id=run_id) as run:
+        with RunFolder.open(
+            path, kind="train", answer=work.fingerprint, flow_run_id=run_id, basis=work.basis
+        ) as run:
             link = SimpleNamespace(send=lambda *_, **__: None)
-            site = Site(work.job, compute.plan, run.folder, tmp_path, link, None)
+            site = Site(work.job, compute.plan, run.workspace, tmp_path, link, None)
             site.compute = compute
             with site.cleanup:
                 work.run(site)
+            run.publish()
             meanwhile()
             result = Result(name="m", status="completed", path=path, flow_run_id=run_id)
             work.conclude(run.folder, result)

@@ -14,7 +14,7 @@ from relight.flows.launch import failures_recorded, launch
 from relight.flows.night import parse_day, prepare_night
 from relight.flows.prepare import prepare_drill
 from relight.store.folder import Folder
-from relight.store.run_folder import PROMOTION
+from relight.store.written import PROMOTION
 
 
 def retrain(arguments: Namespace) -> int:

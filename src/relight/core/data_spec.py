@@ -80,6 +80,9 @@ class FilesData(Table):
     header: bool | None = Field(
         None, description="CSV: whether the first row names the columns. Default: guessed."
     )
+    header_rows: int | None = Field(
+        None, ge=1, le=10, description="CSV: how many rows together name the columns."
+    )
     skip_rows: int | None = Field(
         None, ge=0, description="CSV: lines above the table. Default: guessed."
     )

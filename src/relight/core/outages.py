@@ -42,7 +42,10 @@ _SYMPTOMS = {
     "ChunkedEncodingError": CUT_OFF,
 }
 
-logger = logging.getLogger(__name__)
+waits = logging.getLogger("relight.waits")
+"""Gets a record at every pause. An attempt listens, so that waiting is not taken for a stall."""
+waits.setLevel(logging.INFO)
+waits.propagate = False
 
 
 def outage(error: BaseException) -> str | None:
@@ -62,11 +65,14 @@ def outage(error: BaseException) -> str | None:
     return None
 
 
-def wait_out(call: Callable[[], T], url: str, *, first_contact: bool = False) -> T:
+def wait_out(
+    call: Callable[[], T], url: str, *, first_contact: bool = False, once: bool = False
+) -> T:
     """Repeat a call on `url` while its store is out. Raises OutageError when patience ends."""
     if "://" not in url:
         return call()
     shown = without_credentials(url)
+    store = "/".join(shown.split("/")[:3])
     patience = float(os.environ.get(PATIENCE_VARIABLE) or PATIENCE_SECONDS)
 
     def symptom(state: RetryCallState) -> str | None:
@@ -75,17 +81,16 @@ def wait_out(call: Callable[[], T], url: str, *, first_contact: bool = False) ->
     def spent(state: RetryCallState) -> bool:
         doubtful = first_contact and symptom(state) == UNREACHABLE
         limit = min(patience, FIRST_CONTACT_SECONDS) if doubtful else patience
-        return (state.seconds_since_start or 0) >= limit
+        return once or (state.seconds_since_start or 0) >= limit
 
     def announce(state: RetryCallState) -> None:
-        if state.attempt_number == 1:
-            logger.warning("Waiting for the store of %s, which %s.", shown, symptom(state))
+        waits.info("Waiting for the store of %s, which %s.", store, symptom(state))
 
     def give_up(state: RetryCallState) -> T:
+        waited = "" if once else f", even after {state.seconds_since_start:.0f} s"
         raise OutageError(
-            f"The store of {shown} {symptom(state)}, and {state.seconds_since_start:.0f} s of "
-            "waiting did not help. Check its address, or run the same command once it is back: "
-            "it resumes."
+            f"The store of {shown} {symptom(state)}{waited}. Check its address, or run the same "
+            "command once the outage is over: it resumes."
         ) from _failure(state)
 
     return Retrying(

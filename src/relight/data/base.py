@@ -135,8 +135,11 @@ class Source(ABC):
     format: str
     paths: list[str]
     """The files, as URLs or absolute paths."""
+    storage_options: dict[str, Any] = {}
     fingerprint: str
     """Changes whenever the rows, or the way they are read, may have changed."""
+    contents: str = ""
+    """A fingerprint of the files alone, however they are read."""
     rows: int
     rows_exact: bool
     """False when `rows` is an estimate."""

@@ -2,13 +2,14 @@
 
 import hashlib
 import json
+import uuid
 from collections.abc import Callable, Collection
 from dataclasses import replace
-from functools import partial
 
-from relight.core.credentials import revealed
+from relight.core.credentials import revealed, without_credentials
 from relight.core.data_spec import FilesData
 from relight.core.errors import InputError
+from relight.data.alignment import Alignment
 from relight.data.base import Dataset, Mapper, Source, SplitBy
 from relight.data.file_dataset import FileDataset
 from relight.data.files import DataFile
@@ -16,7 +17,7 @@ from relight.data.formats import data_files, inspect
 from relight.data.listing import list_files
 from relight.data.names import listed
 from relight.data.pieces import Findings, Layout
-from relight.data.scanning import in_this_process, plan_file, scan_parts
+from relight.data.scanning import in_this_process, scan_parts
 from relight.data.splitting import steadiest_split
 from relight.data.stored_schema import StoredSchema
 from relight.data.understanding import NewSchema
@@ -24,7 +25,7 @@ from relight.data.understanding import NewSchema
 SMALL_BYTES = 32 * 2**20
 SMALL_DECODED_BYTES = 128 * 2**20
 SMALL_FILES = 256
-COUNTED_FILES = 16
+GLANCED_FILES = 16
 SAMPLE_ROWS = 4000
 
 Interpreter = NewSchema | StoredSchema
@@ -41,7 +42,8 @@ class FileSource(Source):
         expected: Collection[str] = (),
     ) -> None:
         """A first row that holds all the `expected` names is a header, even if they are numbers."""
-        self._spec, self._check = spec, check
+        self._spec, self._check, self._interpret = spec, check, interpret
+        self._expected = expected
         files, ignored = data_files(list_files(spec.path, revealed(spec.storage_options)), spec)
         size = sum(file.size for file in files)
         small = size <= SMALL_BYTES and len(files) <= SMALL_FILES
@@ -52,26 +54,24 @@ class FileSource(Source):
             if set(expected) <= set(inspect(self._first.file, with_header).columns):
                 self._spec = with_header
                 self._first = self._first_with_rows()
-        self._interpreter = interpret(self._first)
+        known = self._glance(self._files if small else _spread(self._files))
         names = (str(file).rpartition("/")[2] for file in ignored)
         self._notices = [f"Ignored files of other kinds: {listed(names)}."] if ignored else []
         self._dataset: FileDataset | None = None
         self._split_by: SplitBy | None = None
         self.format = self._first.format
-        self.paths = [file.url for file in files]
+        self.paths, self.storage_options = [file.url for file in files], spec.storage_options
         self.fingerprint = _fingerprint(self._files, spec)
-        self.rows, self.rows_exact = self._count_rows(size)
-        if (
-            small
-            and self._first.decoded_bytes * size <= SMALL_DECODED_BYTES * self._first.file.size
-        ):
-            known = self._dataset = self._scan(in_this_process, thorough=True)
-            self.rows, self.rows_exact = known.rows, True
+        self.contents = _fingerprint(self._files, FilesData(path=spec.path))
+        self.rows, self.rows_exact = self._count_rows(known, size)
+        if small and _decode_within(known.layouts, SMALL_DECODED_BYTES):
+            seen = self._dataset = self._scan(in_this_process, thorough=True, known=known)
+            self.rows, self.rows_exact = seen.rows, True
         else:
-            known = self._sample()
-        self._rows_seen = known.rows
-        self.schema, self.row_bytes = known.schema, known.row_bytes
-        self.notices, self.columns = known.notices, known.columns
+            seen = self._sample(known)
+        self._rows_seen = seen.rows
+        self.schema, self.row_bytes = seen.schema, seen.row_bytes
+        self.notices, self.columns = seen.notices, seen.columns
 
     @property
     def scanned(self) -> bool:
@@ -102,41 +102,66 @@ class FileSource(Source):
         raise self._no_rows()
 
     def _no_rows(self) -> InputError:
-        return InputError(f"{DataFile(self._spec.path, 0, '')} has no rows.")
+        return InputError(f"{without_credentials(self._spec.path)} has no rows.")
 
-    def _count_rows(self, size: int) -> tuple[int, bool]:
-        first = self._first
-        if first.rows_exact and len(self._files) <= COUNTED_FILES:
-            others = (inspect(file, self._spec) for file in self._files if file != first.file)
-            return first.rows + sum(layout.rows for layout in others), True
-        return max(1, round(first.rows * size / first.file.size)), False
+    def _glance(self, files: list[DataFile]) -> Alignment:
+        """Gives roles to the columns of these files."""
+        known = Alignment(self._first, self._spec, files, in_this_process)
+        try:
+            self._interpreter = self._interpret(known.merged)
+        except InputError:
+            if len(files) == len(self._files):
+                raise
+            return self._glance(self._files)  # Another file may have the column that is sought.
+        self._columns = known.merged.columns
+        return known
 
-    def _sample(self) -> FileDataset:
-        part = self._first.parts[0]
-        with part.file.reading():
-            findings = part.sample(self._interpreter.ask, SAMPLE_ROWS)
-        if findings.error:
-            raise InputError(str(findings.error))
-        if not findings.profiles:
+    def _count_rows(self, known: Alignment, size: int) -> tuple[int, bool]:
+        rows = sum(layout.rows for layout in known.layouts)
+        covered = sum(layout.file.size for layout in known.layouts)
+        if covered == size and all(layout.rows_exact for layout in known.layouts):
+            return rows, True
+        return max(1, round(rows * size / covered)), False
+
+    def _sample(self, known: Alignment) -> FileDataset:
+        ask = self._interpreter.ask
+        for layout in known.settled(ask, self._expected, in_this_process):
+            with layout.file.reading():
+                findings = layout.parts[0].sample(ask, SAMPLE_ROWS)
+            if findings.error:
+                raise InputError(str(findings.error))
+            if findings.profiles:
+                break
+        else:
+            if not _decode_within(known.layouts, SMALL_DECODED_BYTES):
+                raise InputError(
+                    f"{self._first.file} starts with nothing but empty lines. Remove them."
+                )
             return self._scan(in_this_process, thorough=False)
         if isinstance(self._interpreter, NewSchema):
             self._interpreter.learn_from(findings)
         findings.notices = self._first.notices
         return self._assemble(findings, whole=False)
 
-    def _scan(self, mapper: Mapper, *, thorough: bool) -> FileDataset:
+    def _scan(
+        self, mapper: Mapper, *, thorough: bool, known: Alignment | None = None
+    ) -> FileDataset:
+        inspector = mapper if len(self._files) > 1 else in_this_process
+        known = known or Alignment(self._first, self._spec, self._files, inspector)
+        if known.merged.columns != self._columns:
+            self._interpreter, self._columns = self._interpret(known.merged), known.merged.columns
         ask = replace(self._interpreter.ask, thorough=thorough)
-        plan = partial(plan_file, self._first, self._spec, ask)
-        planned = (mapper if len(self._files) > 1 else in_this_process)(plan, self._files)
-        parts = [part for file_parts, _ in planned for part in file_parts]
+        layouts = known.settled(ask, self._expected, inspector)
+        parts = [part for layout in layouts for part in layout.parts]
         findings = scan_parts(parts, ask, mapper)
         if not any(piece.rows for piece in findings.pieces):
             raise self._no_rows()
         if more := self._interpreter.unlabelled(findings):
             findings = scan_parts(parts, replace(ask, labelled=ask.labelled | more), mapper)
-        of_layouts = [notice for _, notices in planned for notice in notices]
+        of_layouts = [notice for layout in layouts for notice in layout.notices]
         findings.notices = list(dict.fromkeys(of_layouts + findings.notices))
         dataset = self._assemble(findings, whole=True)
+        known.account_for(dataset, layouts)
         if self._check:
             self._check(dataset)
         return dataset
@@ -150,10 +175,31 @@ class FileSource(Source):
         return FileDataset(findings, understood)
 
 
+def _spread(files: list[DataFile]) -> list[DataFile]:
+    """A few of them, from the first to the last."""
+    steps = (at * (len(files) - 1) // (GLANCED_FILES - 1) for at in range(GLANCED_FILES))
+    return [files[at] for at in dict.fromkeys(steps)]
+
+
+def _decode_within(layouts: list[Layout], budget: int) -> bool:
+    """A file that is small on disk can unpack to any size."""
+    for layout in layouts:
+        if layout.parts:
+            with layout.file.reading(verify=False):
+                measured = layout.parts[0].bytes_up_to(budget + 1)
+            if (budget := budget - (measured or layout.decoded_bytes)) < 0:
+                return False
+    return True
+
+
 def _fingerprint(files: list[DataFile], spec: FilesData) -> str:
-    """Small files count by content alone, so that they can be moved or saved again."""
+    """Small files count by content alone, so that they can be moved or saved again.
+
+    A large one whose store gives no sign of a change never counts as the same.
+    """
     contents = [
-        (file.digest or (str(file), file.size, file.stamp), file.partitions) for file in files
+        (file.digest or (str(file), file.size, file.stamp or uuid.uuid4().hex), file.partitions)
+        for file in files
     ]
     options = spec.model_dump(
         exclude={"path", "test_fraction", "storage_options"}, exclude_defaults=True

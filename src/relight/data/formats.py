@@ -5,7 +5,8 @@ from importlib import import_module
 from relight.core.data_spec import FileFormat, FilesData
 from relight.core.errors import InputError
 from relight.data.files import DataFile
-from relight.data.limits import MAX_COLUMNS, MAX_FEATURES, check_limit
+from relight.data.limits import MAX_COLUMNS, check_limit
+from relight.data.names import loose
 from relight.data.pieces import Layout
 
 READERS: dict[FileFormat, str] = {
@@ -31,25 +32,33 @@ FOREIGN = {
     **dict.fromkeys(("pkl", "pickle"), "a pickle, which could run code"),
 }
 NOT_DATA = (
-    "md",
-    "crc",
-    "log",
-    "toml",
-    "yaml",
-    "yml",
-    "tmp",
-    "bak",
-    "png",
-    "pdf",
-    "html",
-    "py",
-    "ini",
+    *("md", "crc", "log", "toml", "yaml", "yml", "png", "pdf", "html", "py", "ini"),
+    *("tmp", "bak", "old", "orig"),
 )
+PLAIN = ("", "txt", "dat", "data", "snappy")
+"""Endings that name no format, and do not mark a copy either."""
 
 
-def _suffix(file: DataFile) -> str:
-    _, *suffixes = str(file).split("::")[0].rpartition("/")[2].lower().split(".")
-    return next((suffix for suffix in reversed(suffixes) if suffix not in COMPRESSED), "")
+def _stem_and_suffix(name: object) -> tuple[str, str]:
+    """Of a path, without the ending of its compression."""
+    folder, slash, leaf = str(name).split("::")[0].rpartition("/")
+    parts = leaf.split(".")
+    while len(parts) > 1 and parts[-1].lower() in COMPRESSED:
+        parts.pop()
+    suffix = parts.pop().lower() if len(parts) > 1 else ""
+    return folder + slash + ".".join(parts), suffix
+
+
+def _suffix(name: object) -> str:
+    return _stem_and_suffix(name)[1]
+
+
+def is_never_data(name: object) -> bool:
+    return _suffix(name) in NOT_DATA or str(name).endswith("~")
+
+
+def may_be_parquet(name: str) -> bool:
+    return SUFFIXES.get(_suffix(name)) == "parquet" or _suffix(name) in ("", "orc", "avro")
 
 
 def _named_format(file: DataFile) -> FileFormat | None:
@@ -66,16 +75,53 @@ def data_files(files: list[DataFile], spec: FilesData) -> tuple[list[DataFile], 
             f"data.path covers files of several formats: {', '.join(sorted(map(str, formats)))}. "
             "Choose one with data.format or a glob."
         )
+    unnamed = [
+        file
+        for file in files
+        if not (_named_format(file) or is_never_data(file) or _suffix(file) in FOREIGN)
+    ]
+    named = [file for file in files if _named_format(file) in formats]
+    kept = set(named + _alike(named[0], unnamed, spec) if named else unnamed or files)
+    data = [file for file in files if file in kept]
+    _refuse_copies(data)
+    return data, [file for file in files if file not in kept]
 
-    def is_data(file: DataFile) -> bool:
-        return (
-            _named_format(file) in formats
-            if formats
-            else _suffix(file) not in (*NOT_DATA, *FOREIGN)
-        )
 
-    kept = [file for file in files if is_data(file)]
-    return (kept, [file for file in files if not is_data(file)]) if kept else (files, [])
+def _alike(model: DataFile, others: list[DataFile], spec: FilesData) -> list[DataFile]:
+    """The files that hold the same table as `model`, though their names do not say so."""
+    if not others or not (table := _table(model, spec)):
+        return []
+    odd = {_suffix(file): file for file in others if _suffix(file) not in PLAIN}
+    for file in odd.values():
+        if _table(file, spec) == table:
+            raise InputError(
+                f"{file} has the columns of {model}, and may be more rows or a copy. "
+                "Choose the files with a glob in data.path, or rename it."
+            )
+    return [file for file in others if _suffix(file) in PLAIN and _table(file, spec) == table]
+
+
+def _table(file: DataFile, spec: FilesData) -> set[str] | None:
+    """The names of its columns, if it can be read at all."""
+    try:
+        layout = inspect(file, spec)
+    except InputError:
+        return None
+    return set(map(loose, layout.columns + layout.matrix_names))
+
+
+def _refuse_copies(files: list[DataFile]) -> None:
+    """Unpacking a file often leaves the packed one beside it."""
+    by_name: dict[str, DataFile] = {}
+    for file in files:
+        stem, suffix = _stem_and_suffix(file)
+        other = by_name.setdefault(stem, file)
+        endings = {suffix, _suffix(other)}  # Those of data.0 and data.1 tell parts apart.
+        if other is not file and (len(endings) == 1 or endings <= {*SUFFIXES, *PLAIN}):
+            raise InputError(
+                f"{file} may be a copy of {other}, whose rows would then count twice. "
+                "Choose the files with a glob in data.path, or rename one."
+            )
 
 
 def _format(file: DataFile) -> FileFormat:
@@ -97,5 +143,4 @@ def inspect(file: DataFile, spec: FilesData) -> Layout:
         reader = import_module(f"relight.data.{READERS[found]}")
         layout: Layout = reader.inspect(file, spec.model_copy(update={"format": found}))
     check_limit(len(layout.columns), MAX_COLUMNS, "columns", str(file))
-    check_limit(len(layout.matrix_names), MAX_FEATURES, "features", str(file))
     return layout

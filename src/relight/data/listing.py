@@ -1,54 +1,82 @@
 """Finding the files behind a path, folder, glob or URL."""
 
-import difflib
 import re
+from collections import defaultdict
 from typing import Any
 from urllib.parse import unquote
 
-import fsspec
-from fsspec.implementations.local import LocalFileSystem
-
-from relight.core.errors import InputError
-from relight.data.files import DataFile, size_and_stamp
+from relight.core.credentials import without_credentials
+from relight.core.errors import InputError, RelightError
+from relight.core.filesystems import locate
+from relight.core.outages import wait_out
+from relight.core.suggestions import nearest
+from relight.data.files import DENIED, DataFile, is_denial, size_and_stamp
+from relight.data.formats import may_be_parquet
+from relight.data.table_folders import refuse_tables
+from relight.data.walking import ZARR_MARKS, Info, Walk, is_hidden
 
 
 def list_files(url: str, options: dict[str, Any]) -> list[DataFile]:
-    """The visible, non-empty files in natural order: part-2 comes before part-10."""
-    shown = DataFile(url, 0, "")
+    """The visible, non-empty files, each once, in natural order: part-2 comes before part-10."""
     try:
-        fs, path = fsspec.core.url_to_fs(url, **options)
-        fs.invalidate_cache()
-        root, found = _expand(fs, path.rstrip("/"))
+        return wait_out(lambda: _list(url, options), url, first_contact=True)
+    except RelightError:
+        raise
     except Exception as error:  # Each file system has errors of its own.
-        raise InputError(f"data.path: cannot open {shown}: {error}") from error
-    if not found:
+        shown = without_credentials(url)
+        reason = str(error).replace(url, shown)
+        problem = f"{shown} {DENIED}." if is_denial(error) else f"cannot open {shown}: {reason}"
+        raise InputError(f"data.path: {problem}") from error
+
+
+def _list(url: str, options: dict[str, Any]) -> list[DataFile]:
+    shown = without_credentials(url)
+    fs, path = locate(url, options)
+    fs.invalidate_cache()
+    walk = Walk(fs, path := path.rstrip("/"))
+    if not (found := walk.files):
         raise InputError(f"data.path: found no file at {shown}.{_nearest(fs, path)}")
-    if any("/_delta_log/" in name for name in found):
-        raise InputError(
-            f"data.path: {shown} is a Delta table, whose folder also keeps replaced rows. "
-            "Export it as plain Parquet."
-        )
     if any(info["size"] is None for info in found.values()):
         raise InputError(f"data.path: the server gives no size for {shown}. Download it first.")
+    members = _group_zarr(found)
+    names = [
+        name
+        for name in sorted(members, key=_natural)
+        if name == path or not is_hidden(name.removeprefix(walk.root))
+        if any(info["size"] for info in members[name])
+    ]
+    if not names:
+        raise InputError(f"data.path: {shown} has no rows: it holds only empty or hidden files.")
+    if path not in found:
+        refuse_tables(walk, (name for name in names if name in found and may_be_parquet(name)))
 
-    def describe(name: str, infos: list[dict[str, Any]]) -> DataFile:
+    def describe(name: str, infos: list[Info]) -> DataFile:
         outer = url[url.index("::") :] if "::" in url else ""
-        address = name if isinstance(fs, LocalFileSystem) else _address(fs, url, path, name) + outer
+        address = name if walk.local else _address(fs, url, path, name) + outer
         size, stamp = size_and_stamp(infos)
-        partitions = _partitions(name.removeprefix(root))
+        partitions = _partitions(name.removeprefix(walk.root))
         return DataFile(
             address, size, stamp, partitions, None, 0 if name in found else len(infos), options
         )
 
-    members = _group_zarr(found)
-    files = [
-        describe(name, members[name])
-        for name in sorted(members, key=_natural)
-        if name == path or not _is_hidden(name.removeprefix(root))
-    ]
-    if not any(file.size for file in files):
-        raise InputError(f"data.path: {shown} has no rows: it holds only empty or hidden files.")
-    return [file for file in files if file.size]
+    return [describe(name, members[name]) for name in _each_once(walk, names)]
+
+
+def _each_once(walk: Walk, names: list[str]) -> list[str]:
+    """Of the names that links give one file, the one that says most about it, else its own."""
+    aliases = defaultdict(list)
+    for name in names:
+        aliases[walk.real(name)].append(name.removeprefix(walk.root))
+    root, kept = walk.real(walk.root), set()
+    for real, paths in aliases.items():
+        best = max(paths, key=lambda path: (len(_partitions(path)), root + path == real))
+        if other := [path for path in paths if set(_partitions(path)) - set(_partitions(best))]:
+            raise InputError(
+                f"data.path: {walk.root}{best} and {walk.root}{other[0]} are one file in two "
+                "partitions. Remove a link, or leave it out with a glob."
+            )
+        kept.add(walk.root + best)
+    return [name for name in names if name in kept]
 
 
 def _address(fs: Any, url: str, path: str, name: str) -> str:
@@ -59,37 +87,16 @@ def _address(fs: Any, url: str, path: str, name: str) -> str:
     return str(fs.unstrip_protocol(name))
 
 
-def _expand(fs: Any, path: str) -> tuple[str, dict[str, dict[str, Any]]]:
-    """The folder that the path starts from, and every file that it covers."""
-    if fs.isfile(path):
-        return path.rpartition("/")[0], {path: fs.info(path)}
-    if fs.isdir(path) or not re.search(r"[*?\[]", path):
-        root, matches = path, fs.find(path, detail=True)
-    else:
-        root, matches = re.split(r"[*?\[]", path)[0].rpartition("/")[0], fs.glob(path, detail=True)
-    found: dict[str, dict[str, Any]] = {}
-    for name, info in matches.items():
-        if info.get("islink"):
-            info = fs.info(name)
-        found.update(fs.find(name, detail=True) if info["type"] == "directory" else {name: info})
-    return root, found
-
-
-def _group_zarr(found: dict[str, dict[str, Any]]) -> dict[str, list[dict[str, Any]]]:
+def _group_zarr(found: dict[str, Info]) -> dict[str, list[Info]]:
     """Puts the files of each Zarr store under the name of its outermost folder."""
     splits = (name.rpartition("/") for name in found)
-    stores = {folder for folder, _, leaf in splits if leaf in ("zarr.json", ".zarray", ".zgroup")}
-    members: dict[str, list[dict[str, Any]]] = {}
+    stores = {folder for folder, _, leaf in splits if leaf in ZARR_MARKS}
+    members: dict[str, list[Info]] = {}
     for name in sorted(found):
         folders = (name[: slash.start()] for slash in re.finditer("/", name)) if stores else ()
         owner = next((folder for folder in folders if folder in stores), name)
         members.setdefault(owner, []).append(found[name])
     return members
-
-
-def _is_hidden(relative: str) -> bool:
-    parts = relative.split("/")
-    return any(part.startswith((".", "_", "~$")) and "=" not in part for part in parts)
 
 
 def _partitions(relative: str) -> tuple[tuple[str, str | None], ...]:
@@ -112,5 +119,5 @@ def _nearest(fs: Any, path: str) -> str:
         siblings = [name.rpartition("/")[2] for name in fs.ls(folder, detail=False)]
     except Exception:  # Only a hint is lost.
         return ""
-    near = difflib.get_close_matches(leaf, set(siblings) - {leaf}, 1)
-    return f" Did you mean {near[0]!r}?" if near else ""
+    near = nearest(leaf, set(siblings) - {leaf})
+    return f" Did you mean {near!r}?" if near else ""

@@ -11,12 +11,23 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from relight.core.data_spec import FilesData
+from relight.core.errors import InputError
 from relight.data.columns.profile import Profile
-from relight.data.columns.values import is_list, is_number, is_text
+from relight.data.columns.values import cast_or_none, is_bytes, is_list, is_number, is_text, plain
 from relight.data.cursors import Chunks, read_range
 from relight.data.files import DataFile
 from relight.data.names import Names
-from relight.data.pieces import PART_BYTES, STEP_BYTES, Ask, Findings, Layout, Part, Piece, Raw
+from relight.data.pieces import (
+    PART_BYTES,
+    STEP_BYTES,
+    Ask,
+    Findings,
+    Layout,
+    Part,
+    Piece,
+    Raw,
+    bytes_as_text,
+)
 
 GLANCE_ROWS = 1024
 """A read that ends within this many rows of a piece decodes no more than that."""
@@ -40,14 +51,33 @@ def _decoded_bytes(group: Any) -> int:
     return int(max(group.total_byte_size, 8 * values, 1))
 
 
-def _repetitive_text(group: Any, schema: pa.Schema) -> list[str]:
+def _repetitive_text(metadata: Any, groups: range, schema: pa.Schema) -> list[str]:
     """The text columns that are stored as codes, and far quicker to read that way."""
-    text = {column.name for column in schema if is_text(column.type)}
-    return [
-        chunk.path_in_schema
-        for chunk in map(group.column, range(group.num_columns))
-        if chunk.path_in_schema in text and chunk.total_uncompressed_size < 3 * group.num_rows
-    ]
+    coded = {column.name for column in schema if is_text(column.type)}
+    for group in map(metadata.row_group, groups if coded else ()):
+        coded &= {
+            chunk.path_in_schema
+            for chunk in map(group.column, range(group.num_columns))
+            if chunk.total_uncompressed_size < 3 * group.num_rows
+            and not any("DELTA" in name for name in chunk.encodings)  # Arrow has no codes for it.
+        }
+    return list(coded)
+
+
+def _text_in_bytes(file: DataFile) -> frozenset[str]:
+    """The columns of bytes whose first rows spell text."""
+    metadata, schema = _footer(file)
+    kinds = {
+        column.name: column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+        for column in schema
+    }
+    if not (names := [name for name, kind in kinds.items() if is_bytes(kind)]):
+        return frozenset()
+    with file.open() as stream:
+        reader = pq.ParquetFile(stream, metadata=metadata, buffer_size=2**16, pre_buffer=False)
+        for head in reader.iter_batches(GLANCE_ROWS, columns=names, use_threads=False):
+            return frozenset(name for name in names if is_text(bytes_as_text(head[name]).type))
+    return frozenset()
 
 
 @dataclass
@@ -57,6 +87,7 @@ class RowGroups(Piece):
     first_row: int
     rows: int
     step: int
+    text_in_bytes: frozenset[str] = frozenset()
 
     def own_columns(self, start: int, stop: int, columns: Sequence[str]) -> Iterator[Raw]:
         if not columns:
@@ -71,18 +102,29 @@ class RowGroups(Piece):
             key, lambda: self._batches(stored, step), start, stop, last=stop == self.rows
         )
         for batch in batches:
-            yield {name: batch.column(spelling) for name, spelling in spelled.items()}
+            yield {name: self._column(batch, spelling) for name, spelling in spelled.items()}
+
+    def _column(self, batch: pa.RecordBatch, name: str) -> pa.Array:
+        if name not in self.text_in_bytes:
+            return batch.column(name)
+        if (text := cast_or_none(plain(batch.column(name)), pa.string())) is None:
+            raise InputError(
+                f"Column {name!r} starts as UTF-8 text, and has other bytes further down. "
+                "Save it as text, or name it in data.exclude."
+            )
+        return text
 
     def _batches(self, columns: tuple[str, ...], step: int) -> Chunks:
         with pa.OSFile(self.file.url) if self.file.is_local else self.file.open() as stream:
             metadata, schema = _footer(self.file)
-            coded = _repetitive_text(metadata.row_group(self.groups[0]), schema)
+            coded = _repetitive_text(metadata, self.groups, schema)
             reader = pq.ParquetFile(
                 stream,
                 metadata=metadata,
                 read_dictionary=coded,
                 buffer_size=2**16,
                 pre_buffer=False,
+                page_checksum_verification=True,
                 coerce_int96_timestamp_unit=SPARK_TIME_UNIT,
             )
             if step == self.step and set(columns) <= set(coded):  # As in a scan for categories.
@@ -115,7 +157,9 @@ class ParquetPart(Part):
         rows = sum(piece.rows for piece in self.pieces)
         for name, kind in declared.items():
             if is_list(kind):
-                findings.observe_piece(self.pieces[0], 1, [name], ask, self.pieces[0].first_row)
+                first = self.pieces[0]
+                glance = min(first.rows, first.step, GLANCE_ROWS)
+                findings.observe_piece(first, glance, [name], ask, first.first_row)
             else:
                 narrow = kind == pa.float32() or kind.bit_width <= 16
                 traits = {"fraction"} if pa.types.is_floating(kind) else set()
@@ -134,17 +178,19 @@ class ParquetPart(Part):
     def sample(self, ask: Ask, rows: int) -> Findings:
         first = self.pieces[0]
         rows = min(first.rows, rows, first.step)
-        head = Head(self.file, first.groups, first.first_row, rows, rows)
+        head = Head(self.file, first.groups, first.first_row, rows, rows, first.text_in_bytes)
         return ParquetPart(self.file, [head]).scan(replace(ask, thorough=True))
 
     def _clean_numbers(self, ask: Ask) -> dict[str, pa.DataType]:
         """The columns of numbers in which the footer shows nothing missing or infinite."""
         metadata, schema = _footer(self.file)
-        doubtful = set()
+        doubtful, lengths = set(), dict[str, int]()
         for index in range(self.pieces[0].groups.start, self.pieces[-1].groups.stop):
             group = metadata.row_group(index)
-            for chunk in map(group.column, range(group.num_columns)):
-                if not _is_clean(chunk.statistics):
+            rows = group.num_rows
+            for chunk in map(group.column, range(group.num_columns if rows else 0)):
+                length = lengths.setdefault(chunk.path_in_schema, chunk.num_values // rows)
+                if not _is_clean(chunk.statistics) or chunk.num_values != length * rows:
                     doubtful |= {chunk.path_in_schema, chunk.path_in_schema.rsplit(".", 2)[0]}
         names = _names(self.file)
         skippable = set(ask.columns) - ask.labelled - ask.doubted - {ask.id}
@@ -166,6 +212,7 @@ def _is_clean(statistics: Any) -> bool:
 
 def inspect(file: DataFile, spec: FilesData) -> Layout:
     metadata, schema = _footer(file)
+    text = _text_in_bytes(file)
     parts: list[ParquetPart] = []
     row = total_bytes = piece_bytes = part_bytes = 0
     for index in range(metadata.num_row_groups):
@@ -183,7 +230,7 @@ def inspect(file: DataFile, spec: FilesData) -> Layout:
             piece_bytes += size
         else:
             step = max(1, group.num_rows * STEP_BYTES // size)
-            pieces.append(RowGroups(file, range(index, index + 1), row, group.num_rows, step))
+            pieces.append(RowGroups(file, range(index, index + 1), row, group.num_rows, step, text))
             piece_bytes = size
         row, part_bytes, total_bytes = row + group.num_rows, part_bytes + size, total_bytes + size
     saved = json.loads((schema.metadata or {}).get(b"pandas", b"{}")).get("index_columns", [])
@@ -196,4 +243,5 @@ def inspect(file: DataFile, spec: FilesData) -> Layout:
         list(parts),
         total_bytes,
         index_columns=index_columns,
+        new_readings=sorted(text),
     )

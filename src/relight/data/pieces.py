@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from relight.core.errors import InputError
 from relight.data.columns.profile import Locate, Profile, profile_column, profile_ids
-from relight.data.columns.values import Notation
+from relight.data.columns.values import Notation, any_match, cast_or_none, is_bytes, plain
 from relight.data.files import DataFile
 from relight.data.names import MATRIX, Names
 from relight.kernels.arrays import dense
@@ -20,6 +20,8 @@ Raw = dict[str, Any]
 STEP_BYTES = 16 * 2**20
 """About how much a reader decodes at a time."""
 PART_BYTES = 16 * STEP_BYTES
+CONTROL_CHARACTER = r"[\x01-\x08\x0e-\x1f]|\x00[^\x00]"
+"""Zeros at the end are the padding of a fixed width."""
 
 
 @dataclass(frozen=True)
@@ -61,8 +63,8 @@ class Piece(ABC):
         """These rows of the piece, in order, a bounded number at a time."""
 
     def read(self, start: int, stop: int, columns: Sequence[str]) -> Iterator[Raw]:
-        """The same, with the columns that the file's folders give."""
-        given = partition_values(self.file, columns)
+        """The same, with the columns that the file's folders give, and those that it lacks."""
+        given = constant_columns(self.file, columns)
         for raw in self.own_columns(start, stop, [name for name in columns if name not in given]):
             yield with_constants(raw, given, row_count(raw) if raw else stop - start)
 
@@ -120,6 +122,10 @@ class Part(ABC):
     def sample(self, ask: Ask, rows: int) -> Findings:
         """Scans little more than the first rows."""
 
+    def bytes_up_to(self, enough: int) -> int | None:
+        """For formats that do not state it: the file's size once unpacked, or `enough`."""
+        return None
+
     def count_up_to(self, enough: int) -> int | None:
         """For formats that do not state it: the rows from here to the file's end, or `enough`."""
         return None
@@ -165,15 +171,23 @@ def matrix_column(matrix: Any, position: int) -> pa.Array:
     return pa.array(dense(matrix[:, [position]]).ravel())
 
 
-def partition_values(file: DataFile, columns: Sequence[str]) -> dict[str, str | None]:
-    if not file.partitions:
-        return {}
-    keys = Names([key for key, _ in file.partitions], str(file))
-    found = {name: keys.find(name) for name in columns if name != MATRIX}
-    return {name: file.partitions[at][1] for name, at in found.items() if at is not None}
+def constant_columns(file: DataFile, columns: Sequence[str]) -> dict[str, pa.Scalar]:
+    constants = {name: pa.scalar(None) for name in file.absent if name in columns}
+    if file.partitions:
+        keys = Names([key for key, _ in file.partitions], str(file))
+        for name in columns:
+            if name != MATRIX and (at := keys.find(name)) is not None:
+                constants[name] = pa.scalar(file.partitions[at][1], pa.string())
+    return constants
 
 
-def with_constants(raw: Raw, constants: dict[str, str | None], rows: int) -> Raw:
-    return raw | {
-        name: pa.repeat(pa.scalar(value, pa.string()), rows) for name, value in constants.items()
-    }
+def with_constants(raw: Raw, constants: dict[str, pa.Scalar], rows: int) -> Raw:
+    return raw | {name: pa.repeat(value, rows) for name, value in constants.items()}
+
+
+def bytes_as_text(column: pa.Array) -> pa.Array:
+    """Bytes that spell text, as Impala and older writers store it. Others stay as they are."""
+    if not is_bytes(column.type.value_type if pa.types.is_dictionary(column.type) else column.type):
+        return column
+    text = cast_or_none(plain(column), pa.string())
+    return column if text is None or any_match(text, CONTROL_CHARACTER) else text

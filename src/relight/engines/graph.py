@@ -12,6 +12,7 @@ from relight.core.errors import InputError
 from relight.engines.catalog import load_model
 from relight.store.bundle import MANIFEST
 from relight.store.folder import Folder
+from relight.store.generations import standing_record
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
@@ -47,7 +48,9 @@ def load_graph(path: str | os.PathLike[str]) -> "csr_matrix":
         raise InputError(f"{folder} holds no predictions. Give the folder of a finished run.")
     row, indices = np.concatenate(rows), np.concatenate(neighbors)
     order = np.argsort(row, kind="stable")
-    if not np.array_equal(row[order], np.arange(len(row))) or _unfinished(run, len(row)):
+    if not np.array_equal(row[order], np.arange(len(row))) or _unfinished(
+        standing_record(run), len(row)
+    ):
         raise InputError(f"{folder} lacks some rows. Run the job's command again: it resumes.")
     starts = np.concatenate([[0], np.cumsum(np.concatenate(counts), dtype=np.int64)])
     shape = len(row), max(_positions(run), int(indices.max(initial=-1)) + 1)

@@ -22,6 +22,7 @@ from relight.engines.sweep import Sweep
 from relight.kernels import arrays
 from relight.kernels.arrays import Array
 from relight.store.bundle import Bundle
+from relight.store.written import reference_files
 
 # The sample that `mean_distance` is measured on: so many rows from each of so many places.
 _SAMPLE_ROWS, _SAMPLE_PLACES = 32, 8
@@ -58,8 +59,7 @@ class KNNEngine(BlockwiseEngine):
         found, needed = sum(file.rows for file in files), spec.n_neighbors + (not spec.include_self)
         require_rows(found, needed, f"model.n_neighbors = {spec.n_neighbors}")
         # What an earlier attempt wrote after its last checkpoint.
-        for name in set(folder.names()) - {file.name for file in files}:
-            folder.remove(name)
+        folder.discard(*set(reference_files(folder)) - {file.name for file in files})
         meta = {"positions": dataset.rows, "files": [file._asdict() for file in files]}
         stored = scaling.arrays
         if spec.standardize and spec.metric == "cosine" and dataset.schema.sparse:

@@ -99,8 +99,7 @@ def stack(pieces: Sequence[Array], device: Device) -> Array:
 
 def intact(folder: Folder, files: Sequence[ReferenceFile]) -> list[ReferenceFile]:
     """The files that are there with the right size. Their content is checked when it is read."""
-    listing = folder.fs.ls(folder.root, detail=True) if folder.exists() else []
-    sizes = {entry["name"].rpartition("/")[2]: entry["size"] for entry in listing}
+    sizes = folder.sizes()
     return [file for file in files if not file.rows or sizes.get(file.name) == file.size]
 
 

@@ -11,7 +11,7 @@ from relight.report import wording
 from relight.report.run_files import RUN_ROWS, read_run
 from relight.report.timeline import lanes
 from relight.store.folder import Folder
-from relight.store.run_folder import REPORT
+from relight.store.written import REPORT
 
 
 @redacting_errors

@@ -20,7 +20,8 @@ from relight.core.promotion import Promotion
 from relight.core.result import Result
 from relight.store.bundle import Bundle, load_bundle
 from relight.store.folder import Folder
-from relight.store.run_folder import EVENTS, PROMOTION, RESULT, SAMPLE
+from relight.store.generations import latest_work
+from relight.store.written import EVENTS, PROMOTION, RESULT, SAMPLE
 
 T = TypeVar("T")
 
@@ -49,6 +50,7 @@ def read_run(folder: Folder) -> RunFiles:
     def parsed(name: str, parse: Callable[[bytes], T]) -> T | None:
         return _if_readable(lambda: parse(folder.read(name)))
 
+    work = latest_work(folder)
     samples = TypeAdapter(list[MemorySample]).validate_json
     return RunFiles(
         result=result,
@@ -58,9 +60,9 @@ def read_run(folder: Folder) -> RunFiles:
             for number in range(1, len(result.attempts) + 1)
             for sample in parsed(f"attempts/{number}/memory.json", samples) or []
         ],
-        model=_if_readable(lambda: load_bundle(folder / "model")),
-        predictions=_if_readable(lambda: _sample_predictions(folder / "predictions")) or {},
-        inputs=parsed(SAMPLE, lambda raw: np.load(io.BytesIO(raw), allow_pickle=False)),
+        model=_if_readable(lambda: load_bundle(work / "model")),
+        predictions=_if_readable(lambda: _sample_predictions(work / "predictions")) or {},
+        inputs=_if_readable(lambda: np.load(io.BytesIO(work.read(SAMPLE)), allow_pickle=False)),
         promotion=parsed(PROMOTION, Promotion.model_validate_json),
     )
 

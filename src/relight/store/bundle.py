@@ -12,8 +12,10 @@ from numpy.typing import NDArray
 from relight.core.errors import InputError
 from relight.store.folder import Folder
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
+INTENDED = ".writing"
+"""Names a bundle's files until its manifest does, so that a killed writer's are known as ours."""
 
 
 class DamagedBundleError(InputError):
@@ -28,6 +30,8 @@ class Bundle:
     """Stored as NAME.npy."""
     files: dict[str, bytes] = field(default_factory=dict)
     """Stored under their own names, such as booster.ubj."""
+    format_version: int = field(default=FORMAT_VERSION, kw_only=True)
+    """Of the files that it was read from."""
 
 
 def save_bundle(folder: Folder, bundle: Bundle) -> None:
@@ -36,6 +40,7 @@ def save_bundle(folder: Folder, bundle: Bundle) -> None:
         buffer = io.BytesIO()
         np.save(buffer, array, allow_pickle=False)
         contents[f"{name}.npy"] = buffer.getvalue()
+    folder.write(INTENDED, json.dumps(list(contents)))
     for name, content in contents.items():
         folder.write(name, content)
     manifest = {
@@ -45,19 +50,40 @@ def save_bundle(folder: Folder, bundle: Bundle) -> None:
         "meta": bundle.meta,
     }
     folder.write(MANIFEST, json.dumps(manifest, indent=1))
+    folder.discard(INTENDED)
+
+
+def refuse_newer(folder: Folder, format_version: int) -> None:
+    if format_version > FORMAT_VERSION:
+        raise InputError(
+            f"{folder} has format version {format_version}, and this Relight reads up to "
+            f"{FORMAT_VERSION}. Upgrade Relight."
+        )
+
+
+def bundle_files(folder: Folder) -> list[str]:
+    """The files that `save_bundle` wrote there. Raises InputError for a newer format."""
+    present = folder.sizes()
+    named = {MANIFEST, INTENDED}
+    try:
+        if INTENDED in present:
+            named.update(json.loads(folder.read(INTENDED)))
+        if MANIFEST in present:
+            manifest = json.loads(folder.read(MANIFEST))
+            refuse_newer(folder, manifest["format_version"])
+            named.update(manifest["sha256"])
+    except (ValueError, KeyError, TypeError):  # Damaged, so only their endings tell.
+        named.update(name for name in present if name.endswith((".npy", ".ubj")))
+    return sorted(named & present.keys())
 
 
 def load_bundle(folder: Folder) -> Bundle:
     try:
         manifest = json.loads(folder.read(MANIFEST))
-        if manifest["format_version"] > FORMAT_VERSION:
-            raise InputError(
-                f"{folder} has format version {manifest['format_version']}, and this Relight "
-                f"reads up to {FORMAT_VERSION}. Upgrade Relight."
-            )
+        refuse_newer(folder, manifest["format_version"])
         if _meta_digest(manifest["meta"]) != manifest["meta_sha256"]:
             raise ValueError(f"{MANIFEST} does not match its checksum")
-        bundle = Bundle(manifest["meta"])
+        bundle = Bundle(manifest["meta"], format_version=manifest["format_version"])
         for name, digest in manifest["sha256"].items():
             if "/" in name:
                 raise ValueError(f"{name} lies outside the folder")

@@ -1,10 +1,14 @@
 """A fit's checkpoints: numbered bundles, of which the newest good one counts."""
 
+import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from relight.core.errors import StorageError
 from relight.store.bundle import MANIFEST, Bundle, DamagedBundleError, load_bundle, save_bundle
 from relight.store.folder import Folder
+from relight.store.written import remove_model
 
 KEPT = 2
 
@@ -16,43 +20,64 @@ class Checkpoint:
 
 
 class Checkpoints:
-    def __init__(self, folder: Folder, fingerprint: str) -> None:
+    def __init__(self, folder: Folder, fingerprint: str, reading: str = "") -> None:
+        """`reading` stands for how the input was understood. Format 1 stored none."""
         self._folder = folder
-        self._fingerprint = fingerprint
+        self._fingerprint, self._reading = fingerprint, reading
+        self._of_others: set[str] = set()
 
     def save(self, checkpoint: Checkpoint) -> None:
         names = self._names()
         name = f"{int(names[-1]) + 1 if names else 1:08}"
         state = checkpoint.state
-        meta = {"fingerprint": self._fingerprint, "step": checkpoint.step, "state": state.meta}
+        meta = {"fingerprint": self._fingerprint, "reading": self._reading}
+        saved = replace(state, meta={**meta, "step": checkpoint.step, "state": state.meta})
         try:
-            save_bundle(self._folder / name, replace(state, meta=meta))
+            save_bundle(self._folder / name, saved)
         except Exception:
-            self._folder.remove(name)
+            self._discard(name)
             raise
-        for old in [*names, name][:-KEPT]:
-            self._folder.remove(old)
+        own = [each for each in names if each not in self._of_others]
+        whole = [each for each in own if self._folder.exists(f"{each}/{MANIFEST}")]
+        for old in [*whole, name][:-KEPT]:
+            self._discard(old)
 
-    def latest(self, notify: Callable[[str], None]) -> Checkpoint | None:
-        """The newest checkpoint that can be trusted. Newer ones are deleted."""
+    def latest(
+        self, notify: Callable[[str], None], *, read_as_in_format_1: bool = True
+    ) -> Checkpoint | None:
+        """The newest that can be trusted. Damaged ones are deleted, and those of others stay."""
+        found = None
         for name in reversed(self._names()):
-            if checkpoint := self._load(self._folder / name, notify):
-                return checkpoint
-            self._folder.remove(name)
-        return None
+            folder = self._folder / name
+            if not (bundle := self._load(folder, notify)):
+                self._discard(name)
+                continue
+            reading = bundle.meta.get("reading")
+            if bundle.meta["fingerprint"] != self._fingerprint:
+                reason = "it is for other data or parameters"
+            elif reading != self._reading and (reading is not None or not read_as_in_format_1):
+                reason = "the data's columns were read otherwise when it was saved"
+            else:
+                state = replace(bundle, meta=bundle.meta["state"])
+                found = found or Checkpoint(bundle.meta["step"], state)
+                continue
+            if not (found or self._of_others):
+                notify(f"Not resuming from {folder}: {reason}.")
+            self._of_others.add(name)
+        return found
 
-    def _load(self, folder: Folder, notify: Callable[[str], None]) -> Checkpoint | None:
+    def _load(self, folder: Folder, notify: Callable[[str], None]) -> Bundle | None:
         if not folder.exists(MANIFEST):
             return None  # Its writer was killed.
         try:
-            bundle = load_bundle(folder)
+            return load_bundle(folder)
         except DamagedBundleError as error:
             notify(f"Not resuming from a checkpoint: {error}.")
             return None
-        if bundle.meta["fingerprint"] != self._fingerprint:
-            notify(f"Not resuming from {folder}: it is for other data or parameters.")
-            return None
-        return Checkpoint(bundle.meta["step"], replace(bundle, meta=bundle.meta["state"]))
+
+    def _discard(self, name: str) -> None:
+        with suppress(StorageError):  # One that stays does no harm.
+            remove_model(self._folder / name)
 
     def _names(self) -> list[str]:
-        return [name for name in self._folder.names() if name.isdigit()]
+        return [name for name in self._folder.names() if re.fullmatch(r"\d{8}", name)]

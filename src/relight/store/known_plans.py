@@ -7,11 +7,11 @@ from pydantic import BaseModel, ValidationError
 
 from relight.core.errors import StorageError
 from relight.core.evidence import Diagnosis
+from relight.core.fingerprints import fingerprint
 from relight.core.job import Job
 from relight.core.plan import Plan
 from relight.store.folder import Folder
 from relight.store.home import relight_home
-from relight.store.run_folder import fingerprint
 
 
 class Detour(BaseModel):

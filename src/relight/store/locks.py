@@ -10,18 +10,26 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import psutil
 
 from relight.core.errors import StorageError
-from relight.store.folder import Folder, explain_write_errors
+from relight.store.folder import Fence, Folder, explain_write_errors
+from relight.store.objects import is_s3
 
 LOCK = ".lock"
 POLL_SECONDS = 0.2
-LEASE_SECONDS = 60.0
+LEASE_SECONDS, CLAIM_SECONDS = 60.0, 1.0
 TEARDOWN_SECONDS = 60.0
 """How long a killed run's cluster may take to go, and its lock with it."""
+
+
+class Hold(NamedTuple):
+    folder: Folder
+    """Write through this one, which stops if the lease is lost."""
+    descriptors: list[int]
+    """They keep the lock, so whatever writes the folder should keep them open."""
 
 
 @contextmanager
@@ -44,11 +52,11 @@ def queue_for(path: Path, while_waiting: Callable[[], None] = lambda: None) -> I
 
 
 @contextmanager
-def hold_folder(folder: Folder) -> Iterator[list[int]]:
-    """Become the folder's only writer, or raise. Yields the descriptors that keep the lock."""
+def hold_folder(folder: Folder) -> Iterator[Hold]:
+    """Become the folder's only writer, or raise."""
     if not folder.local:
-        with _lease(folder):
-            yield []
+        with _lease(folder) as fenced:
+            yield Hold(fenced, [])
         return
     deadline = time.monotonic() + TEARDOWN_SECONDS
 
@@ -60,35 +68,45 @@ def hold_folder(folder: Folder) -> Iterator[list[int]]:
     with queue_for(Path(folder.path(LOCK)), refuse_if_in_use) as descriptor:
         with explain_write_errors(str(folder)):
             os.pwrite(descriptor, _claim().ljust(512), 0)
-        yield [descriptor]
+        yield Hold(folder, [descriptor])
 
 
 @contextmanager
-def _lease(folder: Folder) -> Iterator[None]:
-    """An object store has no locks: the holder keeps a file fresh instead."""
-    holder = _holder(folder)
-    if holder and not _known_dead(holder) and time.time() - holder["time"] < LEASE_SECONDS:
-        raise _in_use(folder, holder)
+def _lease(folder: Folder) -> Iterator[Folder]:
+    """An object store has no locks: the holder keeps a file fresh, and checks it as it writes."""
     token = uuid.uuid4().hex
-    folder.write(LOCK, _claim(token))
-    time.sleep(1)  # Of two runs that claim at once, the later write wins and the other sees it.
-    if (holder := _holder(folder)).get("token") != token:
-        raise _in_use(folder, holder)
+
+    def refuse_if_in_use() -> None:
+        holder = _holder(folder)
+        live = holder and time.time() - holder["time"] < LEASE_SECONDS and not _known_dead(holder)
+        if live and holder.get("token") != token:
+            raise _in_use(folder, holder)
+
+    folder.write(LOCK, _claim(token), refuse_if_in_use)
+    if not is_s3(folder.fs):
+        time.sleep(
+            CLAIM_SECONDS
+        )  # Of two that claim at once, the later wins and the other sees it.
+    refuse_if_in_use()
+    fenced = Folder(folder.url, Fence(folder.path(LOCK), token))
     released = threading.Event()
 
     def renew() -> None:
         while not released.wait(LEASE_SECONDS / 6):
             with suppress(Exception):
-                folder.write(LOCK, _claim(token))
+                fenced.impatient().write(LOCK, _claim(token))
 
     renewer = threading.Thread(target=renew, daemon=True)
     renewer.start()
     try:
-        yield
+        yield fenced
     finally:
         released.set()
         renewer.join()
-        folder.remove(LOCK)
+        with suppress(StorageError):  # The lease is another's by now, or will lapse.
+            # Not every store honours a condition on a delete, so a write proves the lease first.
+            fenced.write(LOCK, _claim(token))
+            fenced.remove(LOCK)
 
 
 def _claim(token: str = "") -> bytes:

@@ -14,8 +14,8 @@ from relight.store.folder import Folder
 Rows = tuple[int, int]
 """Start and stop."""
 
-_CHUNK = re.compile(r"part-(\d{12})-(\d{12})\.parquet")
-WRITER = ".writer"
+CHUNK = re.compile(r"part-(\d{12})-(\d{12})\.parquet")
+PREDICTIONS, WRITER = "predictions", ".writer"
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Predictions:
 
     @property
     def folder(self) -> Folder:
-        return self.run / "predictions"
+        return self.run / PREDICTIONS
 
     def commit(self, rows: Rows, table: pa.Table) -> None:
         if table.num_rows != rows[1] - rows[0]:
@@ -49,10 +49,10 @@ class Predictions:
         """The committed ranges, in order. Files that are damaged or overlap are deleted."""
         ranges: list[Rows] = []
         for name in self.folder.names():
-            if match := _CHUNK.fullmatch(name):
+            if match := CHUNK.fullmatch(name):
                 start, stop = map(int, match.groups())
                 if (ranges and start < ranges[-1][1]) or self._count(name) != stop - start:
-                    self.folder.remove(name)
+                    self.run.remove(f"{PREDICTIONS}/{name}")
                 else:
                     ranges.append((start, stop))
         return ranges

@@ -27,6 +27,7 @@ class CheckContext:
     output: str | None
     patience: float = 1.0
     """Multiplies every deadline."""
+    input_options: Mapping[str, Any] | None = None
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,17 @@
 import hashlib
 import time
 import uuid
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-
-import fsspec
+from typing import Any
 
 from relight.cluster.checks.context import Survey, failed, passed, skipped
 from relight.cluster.checks.remote import describe
+from relight.core.credentials import without_credentials
 from relight.core.errors import StorageError
+from relight.core.filesystems import locate
+from relight.core.outages import wait_out
 from relight.core.result import CheckResult
 from relight.store.folder import PARTIAL_PREFIX, Folder
 
@@ -25,36 +28,40 @@ _FIX = (
 
 
 def check_input_paths(survey: Survey) -> CheckResult:
-    paths = survey.context.input_paths
+    paths, options = survey.context.input_paths, survey.context.input_options or {}
     if not paths:
         return skipped("there are no input files")
     last = len(paths) - 1
     sample = list(dict.fromkeys(paths[at * last // (MOST_FILES - 1)] for at in range(MOST_FILES)))
     try:
-        expected = {path: _identity(path) for path in sample}
+        expected = {path: _identity(path, options) for path in sample}
     except (FileNotFoundError, PermissionError) as error:
         return failed("input", f"client: {describe(error)}", "Check data.path.", lasting=True)
-    errors = survey.ask_all(_compare, expected).errors
+    errors = survey.ask_all(_compare, expected, options).errors
     if errors:
         return _not_shared(survey, errors)
     return passed(f"every worker sees the same files ({len(sample)} of {len(paths)} compared)")
 
 
-def _identity(url: str) -> str:
-    fs, path = fsspec.url_to_fs(url)
-    fs.invalidate_cache()
-    info = fs.info(path)
-    if info["type"] == "directory":
-        return "a folder"
-    with fs.open(path, "rb", block_size=_HEAD_BYTES) as file:
-        digest = hashlib.sha256(file.read(_HEAD_BYTES)).hexdigest()[:8]
-    return f"{info['size']} bytes starting with hash {digest}"
+def _identity(url: str, options: Mapping[str, Any], *, first_contact: bool = False) -> str:
+    def look() -> str:
+        fs, path = locate(url, options)
+        fs.invalidate_cache()
+        info = fs.info(path)
+        if info["type"] == "directory":
+            return "a folder"
+        with fs.open(path, "rb", block_size=_HEAD_BYTES) as file:
+            digest = hashlib.sha256(file.read(_HEAD_BYTES)).hexdigest()[:8]
+        return f"{info['size']} bytes starting with hash {digest}"
+
+    return wait_out(look, url, first_contact=first_contact)
 
 
-def _compare(expected: dict[str, str]) -> None:
-    for path, identity in expected.items():
-        if (found := _identity(path)) != identity:
-            raise OSError(f"{path} is {found} here, but {identity} on the client")
+def _compare(expected: dict[str, str], options: Mapping[str, Any]) -> None:
+    for url, identity in expected.items():
+        if (found := _identity(url, options, first_contact=True)) != identity:
+            shown = without_credentials(url)
+            raise OSError(f"{shown} is {found} here, but {identity} on the client")
 
 
 def check_output_path(survey: Survey) -> CheckResult:
@@ -74,7 +81,7 @@ def check_output_path(survey: Survey) -> CheckResult:
     try:
         errors = survey.ask_all(_use_folder, folder, marker, survey.context.patience).errors
     finally:
-        folder.remove(marker)
+        folder.discard(marker)
     if errors:
         return _not_shared(survey, errors)
     return passed(f"every worker reads the client's files in {folder}, and can write there")
@@ -90,7 +97,7 @@ def _use_folder(folder: Folder, marker: str, patience: float) -> None:
             folder.names()  # Listing makes NFS forget that the name was missing.
     reply = f"{marker}-{uuid.uuid4().hex}"
     folder.write(reply, folder.read(marker))
-    folder.remove(reply)
+    folder.discard(reply)
 
 
 def _not_shared(survey: Survey, errors: dict[str, str]) -> CheckResult:

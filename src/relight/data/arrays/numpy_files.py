@@ -89,7 +89,15 @@ def _unpacked(file: DataFile, member: str) -> Scratch:
 @contextmanager
 def open_npy(file: DataFile) -> Iterator[Any]:
     with file.open() as stream:
-        yield NpyArray(file, stream, None, stream)
+        array = NpyArray(file, stream, None, stream)
+        if (end := array.offset + math.prod(array.shape) * array.dtype.itemsize) < file.size:
+            stream.seek(end)
+            if stream.read(len(npy.MAGIC_PREFIX)) == npy.MAGIC_PREFIX:
+                raise InputError(
+                    f"{file} holds several arrays, one after another. "
+                    "Save them as one, or each in a file of its own."
+                )
+        yield array
 
 
 @contextmanager

@@ -10,11 +10,13 @@ import numpy as np
 
 from relight.core.data_spec import FilesData
 from relight.core.errors import InputError
+from relight.core.outages import wait_out
 from relight.data.arrays.annotations import column_paths, feature_names, read_column
 from relight.data.arrays.matrices import Matrix, as_matrix, is_array
 from relight.data.arrays.numpy_files import open_npy, open_npz
 from relight.data.columns.profile import Profile
 from relight.data.files import DataFile
+from relight.data.limits import MAX_FEATURES, check_limit
 from relight.data.names import MATRIX, Names, listed, made_up
 from relight.data.pieces import PART_BYTES, Ask, Findings, Layout, Part, Piece, Raw, matrix_column
 
@@ -35,12 +37,15 @@ def _open_hdf5(file: DataFile) -> Iterator[Any]:
 def _open_zarr(file: DataFile) -> Iterator[Any]:
     import zarr
 
-    options = None if file.is_local else file.options or None
-    yield _Unpickled(zarr.open(file.url, mode="r", storage_options=options), file)
+    def root() -> Any:
+        fs, path = file.locate()
+        return zarr.open(path if file.is_local else fs.get_mapper(path), mode="r")
+
+    yield _Unpickled(wait_out(root, file.url), file)
 
 
 class _Unpickled:
-    """A Zarr node that refuses the pickle codec, in itself and in all below it."""
+    """A Zarr node that refuses the pickle codec, and waits out outages, as do all below it."""
 
     def __init__(self, node: Any, file: DataFile) -> None:
         self._node, self._file = node, file
@@ -55,10 +60,14 @@ class _Unpickled:
         return getattr(self._node, name)
 
     def __contains__(self, path: str) -> bool:
-        return path in self._node
+        return wait_out(lambda: path in self._node, self._file.url)
+
+    def keys(self) -> list[str]:
+        return wait_out(lambda: list(self._node.keys()), self._file.url)
 
     def __getitem__(self, key: str | slice) -> Any:
-        return _Unpickled(self._node[key], self._file) if isinstance(key, str) else self._node[key]
+        found = wait_out(lambda: self._node[key], self._file.url)
+        return _Unpickled(found, self._file) if isinstance(key, str) else found
 
 
 OPENERS = {"npy": open_npy, "npz": open_npz, "zarr": _open_zarr, "h5ad": _open_hdf5}
@@ -167,6 +176,7 @@ def inspect(file: DataFile, spec: FilesData) -> Layout:
         path = _matrix_path(root, file, spec.matrix)
         matrix = _matrix(root, file, path)
         rows, width = matrix.shape
+        check_limit(width, MAX_FEATURES, "features", str(file))
         names = feature_names(root, path, width)
         columns = [name for name in column_paths(root, rows) if name != path]
         size = math.prod(matrix.values.shape) * matrix.values.dtype.itemsize

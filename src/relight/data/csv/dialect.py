@@ -15,7 +15,9 @@ from relight.data.csv.header import (
     is_float,
     is_header,
     is_units,
+    second_header_row,
     usual_width,
+    with_joined_header,
 )
 from relight.data.csv.text_file import CHUNK_BYTES, LINE_BREAK, TextFile
 from relight.data.limits import MAX_COLUMNS, MAX_LINE_BYTES, check_limit
@@ -65,13 +67,28 @@ def sniff(text: TextFile, spec: FilesData) -> Dialect | None:
     padded = delimiter == " " or any(f'{delimiter} "' in line for line in decoded[first:])
     rows = _parse(decoded, first, delimiter, padded)
     if not rows:
+        if len(head) >= CHUNK_BYTES or head[sum(map(len, lines)) :].strip(b' \t\r\n,;|"\x1a'):
+            raise InputError(
+                f"{text.file} has no table in its first {len(lines):,} lines. "
+                "data.skip_rows says where it starts."
+            )
         return None
     check_limit(max(len(row.cells) for row in rows), MAX_COLUMNS, "columns", str(text.file))
-    if spec.skip_rows is None:
-        rows = rows[count_titles(rows, spec) :]
+    titles = 0 if spec.skip_rows is not None else count_titles(rows, spec, delimiter)
+    if spec.header_rows:
+        rows, titles = with_joined_header(rows, spec), 0
+    elif spec.header is None and (second := second_header_row(rows, titles, spec)):
+        raise InputError(
+            f"{text.file}, line {second.line + 1:,} looks like a second header row. "
+            "data.header_rows = 2 joins the two into one name for each column; "
+            "data.header_rows = 1 reads the second as data."
+        )
+    rows = rows[titles:]
     top = rows[0]
-    has_header = is_header(rows, spec) if spec.header is None else spec.header
-    has_units = has_header and spec.skip_rows is None and is_units(rows[1:])
+    guessed = spec.header is None and not spec.header_rows
+    has_header = is_header(rows, spec) if guessed else spec.header is not False
+    has_units = has_header and spec.skip_rows is None and not spec.header_rows
+    has_units = has_units and is_units(rows[1:])
     body = rows[has_header + has_units :]
     width = usual_width(body or rows)
     used = max((row.length for row in body if len(row.cells) == width), default=0)
@@ -98,7 +115,7 @@ def _first_lines(text: TextFile, count: int) -> tuple[bytes, list[bytes]]:
         if len(ends) >= 3 or len(head) < size:
             break
     lines = [head[begin:end] for begin, end in zip([0, *ends], ends, strict=False)]
-    if not lines or max(map(len, lines)) > MAX_LINE_BYTES:
+    if not lines or max(len(line.rstrip(b"\r\n")) for line in lines) > MAX_LINE_BYTES:
         raise InputError(f"{text.file} has a line over the limit of {MAX_LINE_BYTES >> 20} MiB.")
     return head, lines
 

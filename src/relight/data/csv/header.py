@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import pairwise, takewhile
+from itertools import accumulate, dropwhile, pairwise, takewhile
 
 from relight.core.data_spec import FilesData
 from relight.data.columns.values import Notation
@@ -40,7 +40,7 @@ def is_float(cell: str) -> bool:
     return bool(re.fullmatch(r"(?i)[-+]?(\d+\.?\d*(e[-+]?\d+)?|nan|inf)", cell))
 
 
-def count_titles(rows: list[Row], spec: FilesData) -> int:
+def count_titles(rows: list[Row], spec: FilesData, delimiter: str) -> int:
     """How many rows stand above the table."""
     width = usual_width(rows)
     full = max(row.length for row in rows if len(row.cells) == width)
@@ -54,8 +54,69 @@ def count_titles(rows: list[Row], spec: FilesData) -> int:
         if (sparse or apart or outranked) and _header_follows(rows[at + 1 :], width):
             continue
         titled = all(is_word(title.cells[0]) for title in rows[:at])
-        return at if (titled if spec.header is False else is_header(rows[at:], spec)) else 0
+        if spec.header is False:
+            return at if titled else 0
+        bare = titled and not spec.header and _are_plainly_titles(rows[:at], rows[at:], delimiter)
+        return at if bare or is_header(rows[at:], spec) else 0
     return 0
+
+
+def _are_plainly_titles(above: list[Row], body: list[Row], delimiter: str) -> bool:
+    """Not a header with too few names: a comment, a phrase, or set apart by an empty line."""
+    if not above:
+        return False
+    last, width = above[-1], len(body[0].cells)
+    if last.cells[0].startswith("#") or last.next_line < body[0].line:
+        return True
+    if width == last.length + 1 and _has_row_names(body, delimiter):
+        return all("." in row.cells[0] and is_float(row.cells[0]) for row in body)
+    return (last.length == 1 and width > 2) or (" " in last.cells[0] and 2 * last.length <= width)
+
+
+def second_header_row(rows: list[Row], titles: int, spec: FilesData) -> Row | None:
+    """The lower of two rows that only together give each column a name of its own."""
+    for at in dict.fromkeys((titles, max(0, titles - 1))):
+        if len(rows) < at + 4 or len(rows[at].cells) != len(rows[at + 1].cells):
+            continue
+        upper, lower = rows[at : at + 2]
+        groups, names = (list(filter(None, row.cells)) for row in (upper, lower))
+        if len(groups) < 2 or not all(map(is_word, groups)) or not all(lower.cells[1:]):
+            continue
+        if at < titles:  # The upper one was taken for a title.
+            unclear = len(set(names)) < len(names)
+        else:
+            spanning = not all(upper.cells[1 : lower.length]) and not any(map(is_word, names))
+            unclear = spanning or len(set(groups)) < len(groups)
+            unclear = unclear and _stands_over(lower, rows[at + 2 :])
+        if unclear and len(set(joined := _joined([upper, lower]))) == len(joined):
+            return lower
+    return None
+
+
+def _stands_over(row: Row, body: list[Row]) -> bool:
+    """Whether it has words over numbers, or whole numbers over nothing but fractions."""
+    numbers = [(cell, below) for cell, below in _columns(row, body) if cell and below]
+    return any(map(is_word, _number_columns(row, body))) or (
+        len(body) > 3
+        and all(cell.isdigit() and not all(map(str.isdigit, below)) for cell, below in numbers)
+    )
+
+
+def with_joined_header(rows: list[Row], spec: FilesData) -> list[Row]:
+    """The table, with its `data.header_rows` first rows as one."""
+    width, count = usual_width(rows), spec.header_rows or 1
+    if spec.skip_rows is None:
+        rows = list(dropwhile(lambda row: row.length < min(2, width), rows)) or rows
+    header = rows[:count]
+    return [Row(_joined(header), header[0].line, header[-1].next_line), *rows[count:]]
+
+
+def _joined(rows: list[Row]) -> list[str]:
+    """An upper row's name reaches over the empty cells to its right, as merged cells do."""
+    width = max(row.length for row in rows)
+    levels = [(row.cells + [""] * width)[:width] for row in rows]
+    spread = (accumulate(level, lambda left, cell: cell or left) for level in levels[:-1])
+    return ["_".join(filter(None, parts)) for parts in zip(*spread, levels[-1], strict=True)]
 
 
 def _names_a_column(row: Row, spec: FilesData) -> bool:
@@ -158,16 +219,19 @@ def is_units(rows: list[Row]) -> bool:
     return len(units) > 1 and only_units and bool(words) and all(map(is_word, words))
 
 
+def _has_row_names(body: list[Row], delimiter: str) -> bool:
+    """An unquoted comma in every row would make them as long, but few cells hold tabs or spaces."""
+    names = [row.cells[0] for row in body]
+    return names == [str(i + 1) for i in range(len(body))] or (
+        delimiter in "\t " and len(set(names)) == len(body) > 1
+    )
+
+
 def header_names(top: Row, body: list[Row], used: int, delimiter: str) -> list[str]:
     names = top.cells[: max(top.length, min(used, len(top.cells)))]
     if names[0] == "#" and len(names) == used + 1:  # As numpy.savetxt writes a header.
         del names[0]
     names[0] = re.sub("^# (?!of )", "", names[0])
-    row_names = [row.cells[0] for row in body]
-    # An unquoted comma in every row would make them as long, but few cells hold tabs or spaces.
-    named = row_names == [str(i + 1) for i in range(len(body))] or (
-        delimiter in "\t " and len(set(row_names)) == len(body) > 1
-    )
-    if used == len(top.cells) + 1 and named:
+    if used == len(top.cells) + 1 and _has_row_names(body, delimiter):
         names = ["", *names]  # R gives its row names no header.
     return [name or f"Unnamed: {i}" for i, name in enumerate(names)]

@@ -27,7 +27,7 @@ from relight.data.pieces import (
     Findings,
     Layout,
     Part,
-    partition_values,
+    constant_columns,
     with_constants,
 )
 
@@ -35,6 +35,7 @@ PIECE_BYTES = 4 * 2**20
 PIECE_ROWS = 2000  # Wide files take longer pieces, since each column costs a few calls.
 PART_BYTES = 64 * 2**20
 SAMPLE_BYTES = 2**16
+COUNTED_BYTES = 32 * 2**20  # Beyond it, the count is left to the scan.
 USUAL_COMPRESSION = 4
 DELIMITER_NAMES = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
 
@@ -63,6 +64,15 @@ class CsvPart(Part):
         head = replace(self, until=min(until, self.until or until))
         return head.scan(ask)
 
+    def bytes_up_to(self, enough: int) -> int | None:
+        if not self.table.text.compressed:
+            return None
+        size = 0
+        with closing(self.table.text.chunks()) as chunks:
+            while size < enough and (chunk := next(chunks, b"")):
+                size += len(chunk)
+        return size
+
     def count_up_to(self, enough: int) -> int:
         count, end = 0, self.begin
         with closing(self.table.text.chunks(end)) as stream:
@@ -70,8 +80,8 @@ class CsvPart(Part):
             for data in self.table.cut(chunks, end, None, SAMPLE_BYTES):
                 count += len(self.table.parse(data, end)[0][0])
                 end += len(data)
-                if count >= enough:
-                    break
+                if count >= enough or end > COUNTED_BYTES:
+                    return enough
         return count
 
     def scan(self, ask: Ask) -> Findings:
@@ -112,7 +122,7 @@ class CsvPart(Part):
     ) -> tuple[dict[int, pa.Array], set[int], Place] | None:
         """Returns the parsed columns, those with decimal commas, and the last row's place."""
         names = Names(self.table.dialect.names, str(self.file))
-        given = partition_values(self.file, ask.wanted)
+        given = constant_columns(self.file, ask.wanted)
         at = {name: names.position(name) for name in ask.wanted if name not in given}
         as_text = {i for name, i in at.items() if name in ask.labelled or name == ask.id}
         numbers = frozenset() if ask.thorough or ask.notation.missing_values else self.numbers
@@ -199,7 +209,7 @@ def inspect(file: DataFile, spec: FilesData) -> Layout:
         and not has_leading_zeros(column)
     )
     row_bytes = max(1, len(sample)) / max(1, len(columns[0]))
-    size = file.size * (USUAL_COMPRESSION if text.compression else 1) - dialect.begin
+    size = file.size * (USUAL_COMPRESSION if text.compressed else 1) - dialect.begin
     count = max(1, round(size / PART_BYTES)) if text.seekable else 1
     begins = [dialect.begin + size * i // count for i in range(count)]
     parts: list[Part] = [
@@ -231,6 +241,7 @@ def inspect(file: DataFile, spec: FilesData) -> Layout:
     description = _describe(table, "," in marks.values())
     rows = round(size / row_bytes) if sample else 0
     names = list(dialect.names)
+    titled = dialect.skipped_lines and not dialect.has_header and spec.skip_rows is None
     return Layout(
         file,
         description,
@@ -241,6 +252,7 @@ def inspect(file: DataFile, spec: FilesData) -> Layout:
         False,
         dialect.has_header,
         notices=notices,
+        new_readings=["the lines above the table"] if titled else [],
         decimal_marks=set(marks.values()),
     )
 
@@ -251,7 +263,7 @@ def _describe(table: Table, decimal_commas: bool) -> str:
         DELIMITER_NAMES.get(dialect.delimiter, repr(dialect.delimiter)),
         "decimal commas" if decimal_commas else None,
         text.encoding,
-        text.compression,
+        "compressed" if text.compressed else None,
         f"table from line {dialect.skipped_lines + 1}" if dialect.skipped_lines else None,
         None if dialect.has_header else "no header",
     ]

@@ -78,17 +78,29 @@ class Table:
             wanted = size if until is None else min(size, until - begin)
             while len(data) <= wanted or (end := self._row_end(data, wanted)) is None:
                 if len(data) > wanted + MAX_LINE_BYTES:
-                    self._check_quotes(data, begin)
-                    place = Place(self, begin + wanted)
-                    raise BadLineError(place, f"is over the limit of {MAX_LINE_BYTES >> 20} MiB.")
+                    self._check_length(data, begin, wanted)
                 if not (chunk := next(chunks, b"")):
                     self._check_quotes(data, begin)
+                    self._check_length(data, begin, wanted)
                     if data:
                         yield data
                     return
                 data = self._standard(data + chunk)
-            yield data[:end]
+            self._check_length(rows := data[:end], begin, wanted)
+            yield rows
             data, begin = data[end:], begin + end
+
+    def _check_length(self, data: bytes, begin: int, within: int) -> None:
+        """Only the last row of a run, which holds the byte at `within`, can be too long."""
+        if len(data) <= MAX_LINE_BYTES:
+            return
+        outside = self._first_open_quote(data, 0, within - 1)
+        start = max(data.rfind(b"\n", 0, outside), data.rfind(b"\r", 0, outside)) + 1
+        if len(data.rstrip(b"\r\n")) - start > MAX_LINE_BYTES:
+            problem = f"is over the limit of {MAX_LINE_BYTES >> 20} MiB"
+            if self._first_open_quote(data, 0, len(data)) < len(data):
+                problem += ", or opens a quote that never closes"
+            raise BadLineError(Place(self, begin + start), f"{problem}.")
 
     def _row_end(self, data: bytes, at_least: int) -> int | None:
         outside = 0

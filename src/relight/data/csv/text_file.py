@@ -1,35 +1,23 @@
 """A text file as a stream of bytes, whatever its compression and encoding."""
 
 import codecs
-import lzma
 import re
 import zipfile
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import IO
 
-import pyarrow as pa
+import chardet
+from xopen import xopen
 
 from relight.core.errors import InputError
 from relight.data.cursors import read_range
 from relight.data.files import DataFile
 
 CHUNK_BYTES = 2**20
-COMPRESSIONS = {
-    b"\x1f\x8b": "gzip",
-    b"\x28\xb5\x2f\xfd": "zstd",
-    b"BZh91": "bz2",
-    b"\xfd7zXZ": "xz",
-    b"PK\x03\x04": "zip",
-}
-BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
+ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+"""Given more to choose from, chardet misses Windows-1252."""
 CUT_ANYWHERE = (None, "utf-8", "ascii", "cp1252", "iso8859-1")
 """Encodings in which a line can be read without the lines before it."""
 LINE_BREAK = re.compile(rb"\r\n?|\n")
@@ -40,21 +28,21 @@ class TextFile:
     """Offsets count decompressed bytes, and UTF-8 ones where the encoding is converted."""
 
     file: DataFile
-    compression: str | None
+    compressed: bool
     encoding: str | None
     """None while every byte seen is ASCII."""
 
     @property
     def seekable(self) -> bool:
-        return not self.compression and self.encoding in CUT_ANYWHERE
+        return not self.compressed and self.encoding in CUT_ANYWHERE
 
     def chunks(self, offset: int = 0) -> Generator[bytes, None, None]:
         with ExitStack() as stack:
-            stream = self._decompressed(stack)
+            stream, _ = _unpacked(self.file, stack)
             if self.seekable:
                 stream.seek(offset)
                 offset = 0
-            chunks = iter(lambda: bytes(stream.read(CHUNK_BYTES)), b"")
+            chunks = iter(lambda: stream.read(CHUNK_BYTES), b"")
             for chunk in chunks if self.encoding in CUT_ANYWHERE else self._converted(chunks):
                 if offset < len(chunk):
                     yield chunk[offset:]
@@ -84,23 +72,8 @@ class TextFile:
 
     def decode(self, data: bytes) -> str:
         """Raises UnicodeDecodeError."""
-        if self.encoding is None:
-            return data.decode(_eight_bit_encoding(data) or "ascii")
-        return data.decode(self.encoding if self.encoding in CUT_ANYWHERE else "utf-8")
-
-    def _decompressed(self, stack: ExitStack) -> Any:
-        stream = stack.enter_context(self.file.open())
-        if self.compression == "xz":
-            return stack.enter_context(lzma.open(stream))
-        if self.compression == "zip":
-            archive = stack.enter_context(zipfile.ZipFile(stream))
-            members = [name for name in archive.namelist() if not re.search("^__|/$", name)]
-            if len(members) != 1:
-                raise InputError(f"{self.file} holds {len(members)} files. Unpack it first.")
-            return stack.enter_context(archive.open(members[0]))
-        if self.compression:
-            return stack.enter_context(pa.CompressedInputStream(stream, self.compression))
-        return stream
+        encoding = self.encoding or (None if data.isascii() else _detected(data))
+        return data.decode(encoding if encoding and encoding in CUT_ANYWHERE else "utf-8")
 
     def _converted(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
         try:
@@ -113,32 +86,28 @@ class TextFile:
 
 
 def open_text(file: DataFile, encoding: str | None) -> TextFile:
-    with file.open() as stream:
-        magic = stream.read(8)
-    compression = next(
-        (name for start, name in COMPRESSIONS.items() if magic.startswith(start)), None
-    )
-    text = TextFile(file, compression, None)
-    if encoding:
-        return replace(text, encoding=encoding.removesuffix("-sig"))
-    return replace(text, encoding=_guess_encoding(text.head(CHUNK_BYTES)))
+    with ExitStack() as stack:
+        stream, compressed = _unpacked(file, stack)
+        encoding = encoding or _detected(stream.read(CHUNK_BYTES))
+    return TextFile(file, compressed, encoding and encoding.removesuffix("-sig"))
 
 
-def _guess_encoding(head: bytes) -> str | None:
-    for mark, name in BYTE_ORDER_MARKS.items():
-        if head.startswith(mark):
-            return name
-    even, odd = head[0::2].count(0), head[1::2].count(0)
-    if max(even, odd) > len(head) // 8 and min(even, odd) < max(even, odd) / 10:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return _eight_bit_encoding(head)
+def _unpacked(file: DataFile, stack: ExitStack) -> tuple[IO[bytes], bool]:
+    """The file's text, and whether it is compressed."""
+    stored = stack.enter_context(file.open())
+    if not stored.peek(4).startswith(b"PK\x03\x04"):
+        stream = stack.enter_context(xopen(stored, "rb", threads=0))
+        return stream, stream is not stored
+    archive = stack.enter_context(zipfile.ZipFile(stored))
+    members = [name for name in archive.namelist() if not re.search("^__|/$", name)]
+    if len(members) != 1:
+        raise InputError(f"{file} holds {len(members)} files. Unpack it first.")
+    return stack.enter_context(archive.open(members[0])), True
 
 
-def _eight_bit_encoding(data: bytes) -> str | None:
-    """Text that is mostly UTF-8 counts as UTF-8, so that its bad bytes get reported."""
-    if data.isascii():
-        return None
-    text = codecs.getincrementaldecoder("utf-8")("replace").decode(data)
-    invalid = text.count("\ufffd") - data.count("\ufffd".encode())
-    beyond_ascii = len(text) - len(text.encode("ascii", "ignore"))
-    return "utf-8" if 2 * invalid <= beyond_ascii else "cp1252"
+def _detected(data: bytes) -> str | None:
+    """The first text beyond ASCII decides, so that a bad byte further down gets reported."""
+    first = 0 if data.isascii() else (len(data) - len(data.lstrip(bytes(range(128))))) // 4 * 4
+    sample = data[max(0, first - 1024) : first + 256]
+    found = chardet.detect(sample, include_encodings=ENCODINGS, compat_names=False)["encoding"]
+    return None if found == "ascii" else found

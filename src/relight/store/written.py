@@ -1,0 +1,99 @@
+"""Which files in a run's folder Relight wrote. No other file is ever moved or deleted."""
+
+import posixpath
+import re
+from collections.abc import Iterable, Iterator
+
+from relight.store.bundle import INTENDED, MANIFEST, bundle_files
+from relight.store.folder import PARTIAL_PREFIX, Folder
+from relight.store.predictions import CHUNK, PREDICTIONS, WRITER
+
+RUN, RESULT, EVENTS = "run.json", "result.json", "events.jsonl"
+PROMOTION, REPORT, VERSIONS = "promotion.json", "report.html", "versions.json"
+MODEL, CHECKPOINTS, ATTEMPTS, SAMPLE = "model", "checkpoints", "attempts", "sample.npy"
+PROPOSAL = f"{ATTEMPTS}/proposal.json"
+"""A night's decision, until the night has succeeded."""
+FINISHED_RUN = "finished-run"
+"""The record of the run that made the results at the top, while their successor is being made."""
+RECORD = (RESULT, EVENTS, PROMOTION, REPORT, VERSIONS)
+
+PARTIAL = re.compile(rf"{re.escape(PARTIAL_PREFIX)}(check-)?[0-9a-f]{{32}}(-[0-9a-f]{{32}})?")
+_EVIDENCE = r"(attempt|workers|nccl\.\d+)\.log|(exception|stacks)\.txt|memory\.json"
+
+
+def model_files(folder: Folder) -> list[str]:
+    """Of a model or a checkpoint."""
+    rows = (f"reference/{name}" for name in reference_files(folder / "reference"))
+    return [*bundle_files(folder), *_matching(folder, ""), *rows]
+
+
+def reference_files(folder: Folder) -> list[str]:
+    """The rows that a neighbour model searches."""
+    return _matching(folder, "", r"\d{12}-\d{12}\.npz")
+
+
+def checkpoint_files(run: Folder) -> list[str]:
+    names = (run / CHECKPOINTS).names()
+    folders = (f"{CHECKPOINTS}/{name}" for name in names if re.fullmatch(r"\d{8}|champion", name))
+    return [f"{folder}/{name}" for folder in folders for name in model_files(run / folder)]
+
+
+def work_files(run: Folder) -> list[str]:
+    """What attempts compute. Raises InputError if any of it has a newer format."""
+    return [
+        *(f"{MODEL}/{name}" for name in model_files(run / MODEL)),
+        *checkpoint_files(run),
+        *_matching(run, PREDICTIONS, CHUNK.pattern),
+        *_matching(run, "", re.escape(SAMPLE), re.escape(WRITER)),
+        *_matching(run, ATTEMPTS, re.escape(posixpath.basename(PROPOSAL))),
+    ]
+
+
+def record_files(run: Folder) -> list[str]:
+    """What the supervisor tells of a run."""
+    attempts = (f"{ATTEMPTS}/{name}" for name in (run / ATTEMPTS).names() if name.isdigit())
+    return [
+        *sorted(run.sizes().keys() & RECORD),
+        *(name for attempt in attempts for name in _matching(run, attempt, _EVIDENCE)),
+    ]
+
+
+def is_manifest(name: str) -> bool:
+    return posixpath.basename(name) in (MANIFEST, INTENDED)
+
+
+def remove_model(folder: Folder) -> None:
+    """Or a checkpoint."""
+    _remove(folder, model_files(folder))
+
+
+def remove_checkpoints(run: Folder) -> None:
+    _remove(run, checkpoint_files(run))
+
+
+def remove_results(run: Folder) -> None:
+    """All that runs wrote in a folder, but for its lock and what was set aside below it."""
+    kept = (f"{FINISHED_RUN}/{name}" for name in record_files(run / FINISHED_RUN))
+    _remove(run, [*work_files(run), *record_files(run), *kept])
+    _remove(run, [RUN])
+
+
+def _remove(folder: Folder, names: Iterable[str]) -> None:
+    """Relight makes no links, so what lies behind one is not its to delete."""
+    names = [name for name in names if not any(map(folder.is_link, _with_parents(name)))]
+    folder.remove(*(name for name in names if not is_manifest(name)))
+    folder.remove(*filter(is_manifest, names))  # They tell which files are ours, so they go last.
+    folder.remove_if_empty()
+
+
+def _with_parents(name: str) -> Iterator[str]:
+    yield name
+    while name:
+        yield (name := posixpath.dirname(name))
+
+
+def _matching(run: Folder, subfolder: str, *patterns: str) -> list[str]:
+    """Also what killed writers left there."""
+    ours = re.compile("|".join((*patterns, PARTIAL.pattern)))
+    names = filter(ours.fullmatch, sorted((run / subfolder).sizes()))
+    return [posixpath.join(subfolder, name) for name in names]
