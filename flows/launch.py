@@ -140,7 +140,8 @@ def prefect_session(*, meanwhile: list[str]) -> Iterator[None]:
         if not url:
             password = password or new_password()
             url = stack.enter_context(start_server(password=password, meanwhile=meanwhile))
-        login = {"api.url": url} | ({"api.auth_string": password} if password else {})
+        login: dict[Any, str] = {"api.url": url}
+        login |= {"api.auth_string": password} if password else {}
         stack.enter_context(temporary_settings(login, {"client.max_retries": CLIENT_RETRIES}))
         from prefect.client.orchestration import get_client
 

@@ -8,11 +8,12 @@ from relight.core.errors import InputError
 from relight.core.fingerprints import fingerprint
 from relight.core.job import Job
 from relight.core.promotion import check_gate
-from relight.engines.catalog import check_against_data
+from relight.data.base import Schema
+from relight.engines.catalog import check_against_data, load_model
 from relight.flows.prepare import prepare_training
 from relight.flows.retraining import Retraining
 from relight.store.home import default_run_folder
-from relight.store.registry import Origin, Registry
+from relight.store.registry import Origin, Registry, open_registry
 
 TEST_FRACTION = 0.1
 """For KMeans and PCA, which otherwise hold nothing out."""
@@ -38,7 +39,7 @@ def prepare_night(job: Job, day: date) -> Retraining:
     if job.data.test_fraction is None and job.model.kind in ("kmeans", "pca"):
         data = job.data.model_copy(update={"test_fraction": TEST_FRACTION})
         job = job.model_copy(update={"data": data})
-    training = prepare_training(fill_dates(job, day))
+    training = prepare_training(fill_dates(job, day), _champion_schema(job.name))
     check_against_data(job, training.source.schema)
     job, gate = training.job, job.promotion.model_dump(exclude_defaults=True)
     origin = Origin(
@@ -51,6 +52,12 @@ def prepare_night(job: Job, day: date) -> Retraining:
     folder = job.output.path or default_run_folder(job.name, origin.fingerprint[:12])
     job = job.model_copy(update={"output": job.output.model_copy(update={"path": folder})})
     return Retraining(job, training.source, origin)
+
+
+def _champion_schema(name: str) -> Schema | None:
+    with open_registry() as registry:
+        champion = registry.champion(name)
+        return load_model(registry.folder(champion)).schema if champion else None
 
 
 def reason_to_skip(night: Retraining, registry: Registry, flow_run_id: str) -> str | None:

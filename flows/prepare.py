@@ -12,6 +12,7 @@ from relight.core.errors import InputError
 from relight.core.job import Job, OutputSpec
 from relight.core.job_file import absolute, parse_job
 from relight.core.model_spec import XGBoostSpec
+from relight.data.base import Schema
 from relight.data.sources import open_for_model, open_source
 from relight.engines.catalog import load_model
 from relight.engines.xgboost_params import check_params
@@ -31,12 +32,12 @@ def unless_prepared(prepare: Callable[[], W]) -> W:
     return cast(W | None, prepared.get()) or prepare()
 
 
-def prepare_training(job: Job) -> Training:
+def prepare_training(job: Job, precedent: Schema | None = None) -> Training:
     job = fill_dates(job)
     _check_cluster(job)
     if isinstance(job.model, XGBoostSpec):
         check_params(job.model)
-    source = open_source(job)
+    source = open_source(job, precedent)
     check_output(job.output.path, source.paths)
     return Training(job, source)
 

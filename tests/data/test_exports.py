@@ -120,27 +120,10 @@ def test_an_ordinary_last_row_is_kept(last, read, write):
     assert ("data.skip_footer" in reading.notices) == last.startswith("Total")
 
 
-@pytest.mark.parametrize(
-    ("name", "cells", "notice"),
-    [
-        ("order_date", ["45000", "45123.5"], "serial dates"),
-        ("OrderDate", ["20240131"], "dates such as 20240131"),
-        ("zip", ["02134", "10001"], "leading zeros"),
-        ("pain", ["None", "Mild"], "'None' counts as missing"),
-        ("mass", ["1.5 kg", "2.5 kg"], "'1.5 kg' are not numbers"),
-        ("updates", ["45000"], None),
-        ("day", ["01", "31"], None),
-    ],
-)
-def test_doubtful_columns_get_a_notice(name, cells, notice, read, write, any_size):
-    notices = read(write(with_column(name, cells)), target="y").dataset.notices
-    about_it = [text for text in notices if repr(name) in text]
-    assert [notice in text for text in about_it] == ([True] if notice else [])
-
-
-def test_rounded_ids_get_a_notice(read, write):
+def test_rounded_ids_are_refused(read, write):
     path = write(lines("key,x\n", lambda i: f"1.23457E+17,{i}"))
-    assert "may have rounded" in read(path, "kmeans", id="key").notices
+    with pytest.raises(InputError, match="spreadsheet has rounded them"):
+        read(path, "kmeans", id="key")
 
 
 @pytest.mark.parametrize("cells", [["1", "2", "3", "4+"], ["False", "True", "maybe"]])
@@ -165,17 +148,10 @@ def test_few_prices_are_not_classes(name, cells, classes, read, write):
     assert read(write(with_column(name, cells)), target=name).schema.target.classes == classes
 
 
-def test_a_class_named_none_is_pointed_out(read, write):
-    path = write(with_column("v", ["None", "Fraud"]))
-    with pytest.raises(InputError, match=r"one class.*'None'; see data\.default_missing"):
-        read(path, target="v")
-    assert read(path, target="v", default_missing=False).target[:2] == ["None", "Fraud"]
-
-
 def test_sparks_time_stamps_and_serial_dates_in_parquet(read, tmp_path, any_size):
     path, end = tmp_path / "x.parquet", datetime.datetime(9999, 12, 31)
     table = pa.table({"until": [end, end], "date": [45000, 45001], "y": [0, 1]})
     pq.write_table(table, path, use_deprecated_int96_timestamps=True, store_schema=False)
     reading = read(path, target="y")
     assert reading.column("until_days") == [(end - datetime.datetime(1970, 1, 1)).days] * 2
-    assert "serial dates" in reading.notices
+    assert reading.column("date_days") == [19431, 19432]

@@ -24,8 +24,8 @@ def test_a_folder_as_exports_leave_it(read, write, tmp_path, any_size):
         write(content, name)
     write("x,y\n9,9\n", "_temporary/part-1.csv")
     write("Read me", "README.md")
-    reading = read(tmp_path, "kmeans")
-    assert reading.features.tolist() == [[1, 2], [3, 4.5], [5, 6]]
+    reading = read(tmp_path, "kmeans", missing="fill", fill_value=-1)
+    assert reading.features.tolist() == [[1, 2, -1], [3, 4.5, 0], [5, 6, -1]]
     assert "'README.md'" in reading.notices
     assert "'more'" in reading.notices
     assert read(tmp_path / "part-1*.csv", "kmeans").features.tolist() == [[1, 2], [5, 6]]

@@ -23,7 +23,7 @@ class Terminal(Console):
         self.print(text, style=style, soft_wrap=True)
 
     def render_str(self, text: str, **options: Any) -> Text:
-        plain = {"markup": False, "emoji": False}
+        plain: dict[str, Any] = {"markup": False, "emoji": False}
         return super().render_str(self._cleaned(text), **options | plain)
 
     def render(

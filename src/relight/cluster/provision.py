@@ -56,7 +56,7 @@ def provision(
             remote.restart(client, plan)
     else:
         client = _start(spec, plan, scratch, passwords, cleanup)
-        if (address := client.scheduler.address).startswith(("tcp:", "ucx", "ws:")):
+        if (address := str(client.scheduler_info()["address"])).startswith(("tcp:", "ucx", "ws:")):
             notify(
                 "Anyone who can reach this cluster's ports can run code on it: Relight cannot "
                 f"close {spec.cluster_class or 'a cluster'} over {address.partition(':')[0]}."

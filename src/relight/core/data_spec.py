@@ -52,6 +52,12 @@ class FilesData(Table):
     )
     exclude: list[str] = Field([], description="Columns not to learn from.")
     categorical: list[str] = Field([], description="Columns to read as labels, even if numbers.")
+    numeric: list[str] = Field(
+        [], description="Columns to read as plain numbers, even if they look like codes or dates."
+    )
+    case_sensitive: bool | None = Field(
+        None, description="Whether Red and red are two labels. Default: only as in Aa and aa."
+    )
     id: str | None = Field(None, description="A column to copy into the predictions.")
     test_fraction: TestFraction = None
     missing: Annotated[Literal["error", "drop", "fill"], choice] = Field(

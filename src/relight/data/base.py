@@ -31,6 +31,13 @@ class Mapper(Protocol):
     def __call__(self, function: Callable[[T], R], items: Sequence[T], /) -> list[R]: ...
 
 
+class Form(BaseModel, frozen=True):
+    """How a column is written, if not as what it means."""
+
+    kind: Literal["measure", "clock", "stopwatch", "list", "digits", "serial", "month"]
+    unit: str = ""
+
+
 class Feature(BaseModel):
     """One column of the feature matrix."""
 
@@ -45,12 +52,23 @@ class Feature(BaseModel):
     """How the training data wrote its dates, for new data that leaves it open."""
     fill: float | None = None
     """What stands in for a missing value when `Schema.missing` is "fill"."""
+    any_case: bool = False
+    """A label matches its category however it is spelt."""
+    form: Form | None = None
+    offset: float = 0.0
+    """Taken from each value before it is rounded to float32."""
+    clock: str | None = None
+    """The zone that a time stamp's parts are in; "local" if the training data named none."""
+    timezone: str | None = None
+    """The zone of time stamps that have none."""
 
 
 class Target(BaseModel):
     name: str
     classes: list[str] | list[int] | list[float] | list[bool] | None = None
-    """The labels by code; None for regression."""
+    """The labels by code, with the positive one of two last; None for regression."""
+    any_case: bool = False
+    form: Form | None = None
 
 
 class Schema(BaseModel):

@@ -1,7 +1,7 @@
 """Each column's type and role, in words."""
 
 from relight.data.base import Column, Schema
-from relight.data.columns.kinds import kind_of
+from relight.data.columns.kinds import FORMS, kind_of
 from relight.data.columns.profile import Profile
 from relight.data.names import MATRIX
 from relight.data.pieces import Layout
@@ -38,6 +38,8 @@ def describe(
                 kind = f"{len(feature.categories):,} categories"
             elif isinstance(feature.part, int):
                 kind = f"list of {feature.part + 1:,} numbers"
+            elif feature.form:
+                kind = FORMS[feature.form.kind].format(feature.form.unit)
         elif name == binding.target and schema.target:
             role = "target"
             if schema.target.classes is not None:

@@ -11,10 +11,12 @@ from numpy.typing import NDArray
 
 from relight.data.base import Batch
 from relight.data.columns import values
+from relight.data.columns.forms import read_form
+from relight.data.columns.labels import codes_of
 from relight.data.columns.profile import Profile
 from relight.data.columns.values import Notation
 from relight.data.hashing import Hashes, hash_range, hash_text, scramble, to_fraction
-from relight.data.inputs import codes_of, inputs_for
+from relight.data.inputs import inputs_for
 from relight.data.missing import missing_error
 from relight.data.pieces import Raw, row_count
 from relight.data.understanding import Understanding
@@ -36,6 +38,9 @@ class Encoder:
         self.classes = (
             None if classes is None else pa.array(classes, None if classes else pa.string())
         )
+        self.any_case = bool(schema.target and schema.target.any_case)
+        self.target_form = schema.target.form if schema.target else None
+        self.offsets = {at: f.offset for at, f in enumerate(schema.features) if f.offset}
         self.fills = np.array(
             [f.fill for f in schema.features] if self.missing == "fill" else [], self.dtype
         )
@@ -59,7 +64,9 @@ class Encoder:
             for raw, commas in steps:
                 notation = replace(self.notation, comma_columns=commas)
                 span = slice(at, at := at + row_count(raw))
-                encoded = [entry.encode(raw[entry.column], notation) for entry in self.inputs]
+                encoded = [
+                    each.encode(*each.meant(raw[each.column], notation)) for each in self.inputs
+                ]
                 if self.sparse:
                     sparse_parts.append(self._as_csr(encoded))
                 else:
@@ -85,6 +92,9 @@ class Encoder:
         step = max(1024, TILE_BYTES // out.strides[0])
         vectors = []
         for entry, part in zip(self.inputs, encoded, strict=True):
+            places = range(entry.first, entry.first + entry.width)
+            if any(place in places for place in self.offsets):
+                part = part - np.array([self.offsets.get(place, 0.0) for place in places])
             if part.ndim == 1:
                 vectors.append((out[:, entry.first], part))
             else:
@@ -112,14 +122,18 @@ class Encoder:
         return matrix
 
     def _target(self, column: pa.Array, notation: Notation) -> Any:
+        name = str(self.target)
         if self.classes is not None and values.is_text(self.classes.type):
-            return codes_of(column, self.classes)
-        numbers = values.as_numbers(column, str(self.target), notation)
+            return codes_of(column, self.classes, name, notation, any_case=self.any_case)
+        if self.target_form:
+            column, notation = read_form(column, self.target_form, name, notation)[0], Notation()
+        numbers = values.as_numbers(column, name, notation)
         if self.classes is None:
             infinite = np.isinf(numbers)
             return np.where(infinite, np.nan, numbers) if infinite.any() else numbers
         levels = values.to_floats(self.classes)
-        codes = np.searchsorted(levels, numbers).clip(max=len(levels) - 1)
+        order = np.argsort(levels)
+        codes = order[np.searchsorted(levels, numbers, sorter=order).clip(max=len(levels) - 1)]
         return np.where(levels[codes] == numbers, codes, np.nan)
 
     def _ids(self, column: pa.Array) -> pa.Array:

@@ -40,10 +40,11 @@ class FileSource(Source):
         interpret: Callable[[Layout], Interpreter],
         check: Callable[[Dataset], None] | None = None,
         expected: Collection[str] = (),
+        holds_out: bool = False,
     ) -> None:
         """A first row that holds all the `expected` names is a header, even if they are numbers."""
         self._spec, self._check, self._interpret = spec, check, interpret
-        self._expected = expected
+        self._expected, self._holds_out = expected, holds_out
         files, ignored = data_files(list_files(spec.path, revealed(spec.storage_options)), spec)
         size = sum(file.size for file in files)
         small = size <= SMALL_BYTES and len(files) <= SMALL_FILES
@@ -58,7 +59,7 @@ class FileSource(Source):
         names = (str(file).rpartition("/")[2] for file in ignored)
         self._notices = [f"Ignored files of other kinds: {listed(names)}."] if ignored else []
         self._dataset: FileDataset | None = None
-        self._split_by: SplitBy | None = None
+        self._split_by: tuple[SplitBy, bool] | None = None
         self.format = self._first.format
         self.paths, self.storage_options = [file.url for file in files], spec.storage_options
         self.fingerprint = _fingerprint(self._files, spec)
@@ -138,6 +139,8 @@ class FileSource(Source):
                     f"{self._first.file} starts with nothing but empty lines. Remove them."
                 )
             return self._scan(in_this_process, thorough=False)
+        if self._interpreter.asks_again(findings):
+            return self._sample(known)
         if isinstance(self._interpreter, NewSchema):
             self._interpreter.learn_from(findings)
         findings.notices = self._first.notices
@@ -150,14 +153,15 @@ class FileSource(Source):
         known = known or Alignment(self._first, self._spec, self._files, inspector)
         if known.merged.columns != self._columns:
             self._interpreter, self._columns = self._interpret(known.merged), known.merged.columns
+            thorough = True  # The sample did not see these columns.
         ask = replace(self._interpreter.ask, thorough=thorough)
         layouts = known.settled(ask, self._expected, inspector)
         parts = [part for layout in layouts for part in layout.parts]
         findings = scan_parts(parts, ask, mapper)
         if not any(piece.rows for piece in findings.pieces):
             raise self._no_rows()
-        if more := self._interpreter.unlabelled(findings):
-            findings = scan_parts(parts, replace(ask, labelled=ask.labelled | more), mapper)
+        while self._interpreter.asks_again(findings):
+            findings = scan_parts(parts, replace(self._interpreter.ask, thorough=thorough), mapper)
         of_layouts = [notice for layout in layouts for notice in layout.notices]
         findings.notices = list(dict.fromkeys(of_layouts + findings.notices))
         dataset = self._assemble(findings, whole=True)
@@ -171,7 +175,8 @@ class FileSource(Source):
         understood = self._interpreter.understand(findings, whole=whole)
         if isinstance(self._interpreter, NewSchema) and understood.schema.features:
             self._split_by = self._split_by or steadiest_split(findings, understood)
-            understood.schema.split_by = self._split_by
+            understood.schema.split_by, is_new = self._split_by
+            understood.schema.new_readings += ["the held-out rows"] * (is_new and self._holds_out)
         return FileDataset(findings, understood)
 
 

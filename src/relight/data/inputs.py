@@ -7,26 +7,20 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from relight.core.data_spec import DateOrder
-from relight.data.base import DatePart, Schema
+from relight.data.base import DatePart, Form, Schema
 from relight.data.columns import values
-from relight.data.columns.dates import as_seconds, date_part
+from relight.data.columns.dates import as_stamps, date_part, on_clock
+from relight.data.columns.forms import read_form
+from relight.data.columns.labels import codes_of
 from relight.data.columns.values import Notation
 from relight.data.hashing import Hashes, hash_range, hash_text, scramble, sum_runs
 from relight.data.names import MATRIX, loose
 from relight.data.roles import Origin
 
 HASHED_PER_STEP = 2**16
-
-
-def codes_of(column: pa.Array, labels: pa.Array) -> NDArray[np.float32]:
-    """Each row's position in `labels`; NaN if it is not there."""
-    found, index = values.distinct(column)
-    codes: NDArray[np.float32] = np.asarray(pc.index_in(found, labels)).astype(np.float32)
-    return codes.take(index, mode="clip")  # Spares the check of every index.
 
 
 @dataclass(frozen=True)
@@ -37,6 +31,13 @@ class Input:
     first: int
     width: int
     salt: int
+    form: Form | None
+
+    def meant(self, column: Any, notation: Notation) -> tuple[Any, Notation]:
+        """The arguments for `encode`."""
+        if self.form is None:
+            return column, notation
+        return read_form(column, self.form, self.column, notation)[0], Notation()
 
     def encode(self, column: Any, notation: Notation) -> Any:
         """A vector or a matrix, with a row for each of the column's."""
@@ -61,9 +62,10 @@ def _bits(numbers: Any) -> Hashes:
 @dataclass(frozen=True)
 class CategoryInput(Input):
     categories: pa.Array
+    any_case: bool
 
     def encode(self, column: Any, notation: Notation) -> Any:
-        return codes_of(column, self.categories)
+        return codes_of(column, self.categories, self.column, notation, any_case=self.any_case)
 
     def hash(self, column: Any, encoded: Any, notation: Notation) -> Hashes:
         """Of the text, since codes shift when a category is added."""
@@ -76,9 +78,11 @@ class CategoryInput(Input):
 class DateInput(Input):
     parts: tuple[DatePart, ...]
     order: DateOrder
+    clock: str | None
+    timezone: str | None
 
     def encode(self, column: Any, notation: Notation) -> Any:
-        seconds = as_seconds(column, self.order, notation)
+        seconds = on_clock(*as_stamps(column, self.order, notation), self.clock, self.timezone)
         return np.column_stack([date_part(seconds, part) for part in self.parts])
 
 
@@ -101,14 +105,16 @@ def inputs_for(schema: Schema, origins: list[Origin]) -> list[Input]:
         places, parts = zip(*((place, part) for place, (_, part) in group), strict=True)
         feature = schema.features[places[0]]
         salt = zlib.crc32(loose(feature.column or feature.name).encode())
-        common = (name, places[0], len(parts), salt)
+        common = (name, places[0], len(parts), salt, feature.form)
         if isinstance(parts[0], int):
             in_order = parts == tuple(range(len(parts)))
             inputs.append(MatrixInput(*common, None if in_order else np.array(parts, np.int32)))
         elif parts[0] is not None:
-            inputs.append(DateInput(*common, parts, feature.date_order or "dmy"))
+            order: DateOrder = feature.date_order or "dmy"
+            inputs.append(DateInput(*common, parts, order, feature.clock, feature.timezone))
         elif feature.categories is not None:
-            inputs.append(CategoryInput(*common, pa.array(feature.categories, pa.string())))
+            labels = pa.array(feature.categories, pa.string())
+            inputs.append(CategoryInput(*common, labels, feature.any_case))
         else:
             inputs.append(Input(*common))
     return inputs

@@ -1,6 +1,5 @@
 """Finding columns by name, despite case and spaces where that is unambiguous."""
 
-import difflib
 import re
 import unicodedata
 from collections import defaultdict
@@ -8,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from relight.core.errors import InputError
+from relight.core.suggestions import nearest
 
 MATRIX = ""
 """The name under which an array file's matrix travels beside its columns."""
@@ -56,12 +56,8 @@ class Names:
     def position(self, name: str, wanted_by: str = "") -> int:
         if (found := self.find(name)) is not None:
             return found
-        near = difflib.get_close_matches(loose(name), self._loose, 1)
-        hint = (
-            f"Did you mean {self.names[self._loose[near[0]][0]]!r}?"
-            if near
-            else f"Its columns are {listed(self.names)}."
-        )
+        near = nearest(name, self.names)
+        hint = f"Did you mean {near!r}?" if near else f"Its columns are {listed(self.names)}."
         reason = f" ({wanted_by})" if wanted_by else ""
         raise InputError(f"{self.where} has no column {name!r}{reason}. {hint}")
 

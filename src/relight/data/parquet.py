@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -31,6 +32,8 @@ from relight.data.pieces import (
 
 GLANCE_ROWS = 1024
 """A read that ends within this many rows of a piece decodes no more than that."""
+PREDICTIONS_FILE = re.compile(r"/part-\d{12}-\d{12}\.parquet$")
+FIRST_OUTPUTS = ("prediction", "pc_0", "neighbors")
 SPARK_TIME_UNIT = "us"  # In nanoseconds, years such as 9999 would wrap round.
 
 
@@ -235,6 +238,10 @@ def inspect(file: DataFile, spec: FilesData) -> Layout:
         row, part_bytes, total_bytes = row + group.num_rows, part_bytes + size, total_bytes + size
     saved = json.loads((schema.metadata or {}).get(b"pandas", b"{}")).get("index_columns", [])
     index_columns = [name for name in saved if isinstance(name, str)]
+    carried_id = None
+    if PREDICTIONS_FILE.search(file.url) and schema.names[:1] == ["row"]:
+        index_columns = ["row"]
+        carried_id = next((n for n in schema.names[1:2] if n not in FIRST_OUTPUTS), None)
     return Layout(
         file,
         "Parquet",
@@ -243,5 +250,6 @@ def inspect(file: DataFile, spec: FilesData) -> Layout:
         list(parts),
         total_bytes,
         index_columns=index_columns,
+        carried_id=carried_id,
         new_readings=sorted(text),
     )

@@ -1,14 +1,21 @@
 """What every file format provides: a layout, parts to scan, and pieces to read."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pyarrow as pa
 
 from relight.core.errors import InputError
-from relight.data.columns.profile import Locate, Profile, profile_column, profile_ids
+from relight.data.base import Form
+from relight.data.columns.profile import (
+    Locate,
+    Profile,
+    profile_column,
+    profile_ids,
+    profile_in_form,
+)
 from relight.data.columns.values import Notation, any_match, cast_or_none, is_bytes, plain
 from relight.data.files import DataFile
 from relight.data.names import MATRIX, Names
@@ -37,6 +44,7 @@ class Ask:
     """False: columns that a file declares as numbers need not be read."""
     doubted: frozenset[str] = frozenset()
     """Columns to read even so."""
+    forms: Mapping[str, Form] = field(default_factory=dict)
 
     @property
     def wanted(self) -> tuple[str, ...]:
@@ -85,11 +93,14 @@ class Findings:
     ) -> dict[str, Profile]:
         """Adds these rows to the profiles, and returns what they alone show."""
         notation = replace(ask.notation, comma_columns=commas)
-        found = {
-            name: profile_column(raw[name], name, notation, locate, labels=name in ask.labelled)
-            for name in ask.columns
-            if name in raw
-        }
+
+        def profile(name: str) -> Profile:
+            labels = name in ask.labelled
+            if form := ask.forms.get(name):
+                return profile_in_form(raw[name], form, name, notation, locate, labels=labels)
+            return profile_column(raw[name], name, notation, locate, labels=labels)
+
+        found = {name: profile(name) for name in ask.columns if name in raw}
         ids = profile_ids(raw[ask.id]) if ask.id is not None and ask.id in raw else Profile()
         self.add(Findings(profiles=found, ids=ids))
         return found
@@ -150,6 +161,8 @@ class Layout:
     """False if the names of its columns, or of its matrix's, are made up."""
     matrix_names: list[str] = field(default_factory=list)
     index_columns: list[str] = field(default_factory=list)
+    carried_id: str | None = None
+    """In a run's predictions: the column that it copied from its own input."""
     notices: list[str] = field(default_factory=list)
     new_readings: list[str] = field(default_factory=list)
     """See `Schema.new_readings`."""

@@ -24,6 +24,7 @@ class Header(Protocol):
 
     matrix_names: list[str]
     index_columns: list[str]
+    carried_id: str | None
     named: bool
 
 
@@ -38,7 +39,9 @@ class Roles:
     picks: list[int] = field(default_factory=list)
     """The columns of the matrix that are features."""
     categorical: frozenset[str] = frozenset()
+    numeric: frozenset[str] = frozenset()
     saved_index: list[str] = field(default_factory=list)
+    new_readings: list[str] = field(default_factory=list)
 
 
 def assign_roles(spec: FilesData, header: Header, where: str) -> Roles:
@@ -48,7 +51,13 @@ def assign_roles(spec: FilesData, header: Header, where: str) -> Roles:
     categorical = frozenset(names.spelling(name, "data.categorical") for name in spec.categorical)
     excluded = {names.spelling(name, "data.exclude") for name in spec.exclude}
     pool = header.matrix_names or header.all_columns
-    roles = Roles(target, id_column, categorical=categorical)
+    numeric = frozenset(names.spelling(name, "data.numeric") for name in spec.numeric)
+    if both := numeric & categorical:
+        raise InputError(f"{listed(sorted(both))} cannot be in data.numeric and data.categorical.")
+    roles = Roles(target, id_column, categorical=categorical, numeric=numeric)
+    if header.carried_id and not id_column and header.carried_id not in {target, *excluded}:
+        roles.id = id_column = header.carried_id
+        roles.new_readings.append(id_column)
     if spec.features:
         within = Names(pool, where)
         chosen = [within.spelling(name, "data.features") for name in spec.features]
@@ -58,6 +67,7 @@ def assign_roles(spec: FilesData, header: Header, where: str) -> Roles:
         chosen = [name for name in pool if name not in (target, id_column)]
         if not header.matrix_names:
             roles.saved_index = [name for name in chosen if is_saved_index(name, header)]
+    roles.new_readings += {"row"}.intersection(roles.saved_index) - excluded
     excluded.update(roles.saved_index)
     chosen = [name for name in dict.fromkeys(chosen) if name not in excluded]
     if header.matrix_names:
@@ -95,7 +105,7 @@ def bind(schema: Schema, header: Header, where: str, id_column: str | None = Non
 
     given_id = everything.spelling(id_column, "data.id") if id_column else None
     target = optional(schema.target.name) if schema.target else None
-    stored_id = optional(schema.id)
+    stored_id = optional(schema.id) or header.carried_id
     needed = list(dict.fromkeys(feature.column or feature.name for feature in schema.features))
     pool = header.matrix_names or header.all_columns
     names = Names(pool, where)

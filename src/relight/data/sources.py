@@ -13,8 +13,11 @@ from relight.data.limits import MAX_CENTRE_VALUES, MAX_CLASSES, MAX_FEATURES, ch
 from relight.data.names import made_up
 
 
-def open_source(job: Job) -> Source:
-    """Raises InputError for every mistake that can be found cheaply."""
+def open_source(job: Job, precedent: Schema | None = None) -> Source:
+    """Raises InputError for every mistake that can be found cheaply.
+
+    `precedent` is the champion's schema, which settles what the data leaves open.
+    """
     if isinstance(job.data, BlobsData):
         return _training_blobs(job, job.data)
     from relight.data.file_source import FileSource
@@ -22,8 +25,9 @@ def open_source(job: Job) -> Source:
 
     if isinstance(job.model, XGBoostSpec) and not job.data.target:
         raise InputError("data.target: XGBoost needs the name of the column to predict.")
+    interpret = partial(NewSchema, job.data, job.model, precedent)
     source = FileSource(
-        job.data, partial(NewSchema, job.data, job.model), partial(check_dataset, job)
+        job.data, interpret, partial(check_dataset, job), holds_out=job.test_fraction > 0
     )
     if not source.scanned:
         check_features(job.model, len(source.schema.features))

@@ -3,7 +3,8 @@
 from relight.core.data_spec import FilesData
 from relight.core.errors import InputError
 from relight.data.base import Feature, Schema
-from relight.data.columns.kinds import check_values, date_order, labels_of, list_width
+from relight.data.columns.kinds import check_form, check_values, date_order, labels_of, list_width
+from relight.data.columns.labels import alike_labels
 from relight.data.columns.profile import Profile
 from relight.data.columns.values import Notation
 from relight.data.description import describe
@@ -26,18 +27,27 @@ class StoredSchema:
         pairs = zip(schema.features, binding.origins, strict=True)
         labelled = {name for feature, (name, _) in pairs if feature.categories is not None}
         labelled.update(filter(None, [binding.target]))
-        self.ask = Ask(columns, self.notation, frozenset(labelled), binding.id, thorough=False)
+        pairs = zip(schema.features, binding.origins, strict=True)
+        forms = {name: feature.form for feature, (name, _) in pairs if feature.form}
+        self._formed = dict(forms)
+        if binding.target and schema.target and schema.target.form:
+            forms[binding.target] = schema.target.form
+        self.ask = Ask(
+            columns, self.notation, frozenset(labelled), binding.id, False, frozenset(forms), forms
+        )
 
-    def unlabelled(self, findings: Findings) -> set[str]:
-        return set()
+    def asks_again(self, findings: Findings) -> bool:
+        return False
 
     def understand(self, findings: Findings, *, whole: bool) -> Understanding:
         binding, profiles = self.binding, findings.profiles
         features, notices = [], []
+        for name, form in self._formed.items():
+            check_form(name, profiles[name], form, "")
         for feature, (name, part) in zip(self.schema.features, binding.origins, strict=True):
             profile = profiles[name]
             if feature.categories is not None:
-                notices += self._unseen(name, profile, feature.categories)
+                notices += self._unseen(name, profile, feature)
             elif isinstance(part, str):
                 feature = self._dated(feature, name, profile, whole)
             elif part is None and whole:
@@ -55,10 +65,14 @@ class StoredSchema:
             schema, binding, notices, describe(self.layout, schema, binding, profiles, {})
         )
 
-    def _unseen(self, name: str, profile: Profile, categories: list[str]) -> list[str]:
+    def _unseen(self, name: str, profile: Profile, feature: Feature) -> list[str]:
         if profile.widths or "other" in profile.traits:
             raise InputError(f"Column {name!r} should hold labels, but has another type.")
+        categories = feature.categories or []
         unseen = sorted(set(labels_of(profile, self.notation) or ()) - set(categories))
+        if feature.any_case or "text" not in profile.traits:
+            alike = alike_labels(unseen, categories, self.notation)
+            unseen = [label for label, found in zip(unseen, alike, strict=True) if len(found) != 1]
         return [f"New values of {name!r} count as missing: {listed(unseen)}."] if unseen else []
 
     def _dated(self, feature: Feature, name: str, profile: Profile, whole: bool) -> Feature:
@@ -70,7 +84,16 @@ class StoredSchema:
                     f"Column {name!r} may have the day or the month first. "
                     'Set data.date_order to "dmy" or "mdy".'
                 )
-        return feature.model_copy(update={"date_order": order})
+        timezone = self.spec.timezone or feature.timezone
+        local = feature.clock == "local"
+        if feature.clock and not timezone and ("zoned" if local else "no zone") in profile.traits:
+            ours, theirs = ("a", "none") if local else ("no", "one")
+            raise InputError(
+                f"Column {name!r} has time stamps with {ours} zone, and those that the model "
+                f"learnt from had {theirs}. Set data.timezone to the zone of those that have none, "
+                "or give the column as the training data had it."
+            )
+        return feature.model_copy(update={"date_order": order, "timezone": timezone})
 
 
 def _overridden(schema: Schema, spec: FilesData) -> Schema:

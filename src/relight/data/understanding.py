@@ -2,32 +2,26 @@
 
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from relight.core.data_spec import FilesData
 from relight.core.errors import InputError
 from relight.core.model_spec import ModelSpec, XGBoostSpec
-from relight.data.base import Column, DatePart, Feature, Schema
-from relight.data.columns import doubts
-from relight.data.columns.kinds import (
-    FEW_LABELS,
-    check_values,
-    date_order,
-    kind_of,
-    labels_of,
-    list_width,
-    mean_of,
-)
-from relight.data.columns.profile import Profile
-from relight.data.columns.targets import settle_target
+from relight.data.base import Column, Feature, Form, Schema, Target
+from relight.data.columns.features import FeatureReading
+from relight.data.columns.forms import NEARLY_ALL, form_of_date_numbers, form_of_text
+from relight.data.columns.kinds import FEW_LABELS, check_form, kind_of, mean_of
+from relight.data.columns.name_hints import hint_of
+from relight.data.columns.numbers import centre_of, numbers_the_rows
+from relight.data.columns.profile import WIDEST_SAMPLED, Profile
+from relight.data.columns.targets import TargetReading
 from relight.data.columns.values import Notation
 from relight.data.description import describe
-from relight.data.limits import MAX_CATEGORIES, MAX_FEATURES, check_limit
+from relight.data.limits import MAX_FEATURES, check_limit
 from relight.data.missing import missing_notices
-from relight.data.names import MATRIX, listed
+from relight.data.names import MATRIX, listed, loose
 from relight.data.pieces import Ask, Findings, Layout
 from relight.data.roles import Binding, Origin, assign_roles
-
-FEW_ROWS = 10
-OTHER_ROLE = ", or name the column in data.categorical or data.exclude"
 
 
 @dataclass
@@ -41,165 +35,219 @@ class Understanding:
 class NewSchema:
     """Decides how training data becomes a matrix."""
 
-    def __init__(self, spec: FilesData, model: ModelSpec, layout: Layout) -> None:
-        self.spec, self.model, self.layout = spec, model, layout
+    def __init__(
+        self, spec: FilesData, model: ModelSpec, precedent: Schema | None, layout: Layout
+    ) -> None:
+        """`precedent` is the champion's schema, which settles what tonight's data leaves open."""
+        self.spec, self.model, self.precedent, self.layout = spec, model, precedent, layout
         self.boosting = isinstance(model, XGBoostSpec)
         self.roles = roles = assign_roles(spec, layout, str(layout.file))
         self.notation = Notation(tuple(spec.missing_values), spec.default_missing)
+        self._formless = set(roles.categorical | roles.numeric)
+        self._before: dict[str, list[Feature]] = {}
+        for feature in precedent.features if precedent else ():
+            self._before.setdefault(loose(feature.column or feature.name), []).append(feature)
         target = [roles.target] if roles.target else []
+        doubted = {name for name in roles.candidates if hint_of(name) in ("date", "id", "code")}
+        if self.boosting and 0 < len(layout.matrix_names) <= WIDEST_SAMPLED:
+            doubted.add(MATRIX)
         self.ask = Ask(
             columns=(*roles.candidates, *target),
             notation=self.notation,
             labelled=roles.categorical.union(target),
             id=roles.id,
             thorough=not self.boosting and spec.missing == "fill" and spec.fill_value is None,
-            doubted=frozenset(filter(doubts.is_named_like_a_date, roles.candidates)),
+            doubted=frozenset(doubted),
         )
 
     def learn_from(self, sample: Findings) -> None:
-        """Fractions in the target settle regression, so the scan need not collect its values."""
+        """Settle which columns of numbers the scan must read, and which it can spare."""
+        doubted = self.ask.doubted - {MATRIX} | {
+            name
+            for name, profile in sample.profiles.items()
+            if profile.run or (self.boosting and profile.huddled is not None)
+        }
+        self.ask = replace(self.ask, doubted=doubted)
         target = self.roles.target
         may_regress = isinstance(self.model, XGBoostSpec) and self.model.task != "classification"
-        if not (target and may_regress):
-            return
-        profile = sample.profiles[target]
-        if "fraction" in profile.traits and not self._is_text(target, profile):
-            self.ask = replace(self.ask, labelled=self.ask.labelled - {target})
+        if target and may_regress and "fraction" in (profile := sample.profiles[target]).traits:
+            is_text = self._reading(target, profile, whole=False).is_text
+            self.ask = replace(self.ask, labelled=self.ask.labelled - {"" if is_text else target})
 
-    def unlabelled(self, findings: Findings) -> set[str]:
-        """Text columns whose labels are incomplete, since some pieces held only numbers."""
-        return {
-            name
-            for name, profile in findings.profiles.items()
-            if self.boosting
-            and profile.labels is not None
-            and profile.labelled_rows < profile.rows
-            and self._is_text(name, profile)
-        }
+    def asks_again(self, findings: Findings) -> bool:
+        """Whether the findings show that some column must be read in another way."""
+        forms, labelled = dict(self.ask.forms), set(self.ask.labelled)
+        for name, profile in findings.profiles.items():
+            if name in forms and self._gives_up_form(name, profile):
+                self._formless.add(name)
+                del forms[name]
+            elif name not in forms and (form := self._form(name, profile)):
+                forms[name] = form
+            elif self.boosting and self._lacks_labels(name, profile):
+                labelled.add(name)
+        before = self.ask
+        self.ask = replace(
+            before, forms=forms, labelled=frozenset(labelled), doubted=before.doubted.union(forms)
+        )
+        return forms != before.forms or labelled != before.labelled
 
     def understand(self, findings: Findings, *, whole: bool) -> Understanding:
         """`whole` says that the findings cover every row, so that doubts become errors."""
         spec, roles, layout, profiles = self.spec, self.roles, self.layout, findings.profiles
-        features: list[Feature] = []
-        origins: list[Origin] = []
-        left_out = dict.fromkeys(roles.saved_index, "a saved pandas index")
-        for name in roles.candidates:
-            found = self._features(name, profiles[name], whole)
-            if isinstance(found, list):
-                features += found
-                parts = roles.picks if name == MATRIX else [feature.part for feature in found]
-                origins += [(name, part) for part in parts]
-            elif spec.features and whole:
-                raise InputError(f"data.features: column {name!r} cannot be a feature: {found}.")
-            else:
-                left_out[name] = found
+        for name, form in self.ask.forms.items() if whole else ():
+            check_form(name, profiles[name], form, ", or name the column in data.categorical, "
+                       "data.numeric or data.exclude")  # fmt: skip
+        found, new_readings = self._features_by_column(profiles, whole)
+        left_out = dict.fromkeys(roles.saved_index, "row numbers that were saved with the table")
+        left_out |= {name: why for name, why in found.items() if isinstance(why, str)}
         notices = [
             f"Left out {listed(name for name in left_out if left_out[name] == why)}: {why}."
             for why in dict.fromkeys(left_out.values())
         ]
-        for feature in features:
-            if feature.categories:
-                profile = profiles[feature.name]
-                notices += doubts.category_notices(feature.name, profile, feature.categories)
-            elif feature.column is None and not layout.matrix_names:
-                notices += doubts.number_notices(feature.name, profiles[feature.name])
-        if roles.id:
-            notices += doubts.id_notices(roles.id, findings.ids)
+        features: list[Feature] = []
+        origins: list[Origin] = []
+        for name, own in found.items():
+            if isinstance(own, list):
+                features += own
+                parts = roles.picks if name == MATRIX else [feature.part for feature in own]
+                origins += [(name, part) for part in parts]
+            elif spec.features and whole:
+                raise InputError(f"data.features: column {name!r} cannot be a feature: {own}.")
+        self._check_ids(findings.ids)
         if whole and not features:
             raise InputError(" ".join([f"{layout.file} has no column to learn from.", *notices]))
         check_limit(len(features), MAX_FEATURES, "features", str(layout.file))
-        used = {name: profiles[name] for name, _ in origins}
-        traits = set().union(*(profile.traits for profile in used.values()))
+        traits = set().union(*(profiles[name].traits for name in dict(origins)))
+        width = len(layout.matrix_names or layout.all_columns)
         schema = Schema(
             features=_uniquely_named(features),
             id=roles.id,
             dtype="float64" if "wide" in traits and not self.boosting else "float32",
             sparse="sparse" in traits,
-            unnamed_columns=None
-            if layout.named
-            else len(layout.matrix_names or layout.all_columns),
+            unnamed_columns=None if layout.named else width,
             missing="keep" if self.boosting else spec.missing,
             missing_values=spec.missing_values,
             default_missing=spec.default_missing,
+            new_readings=new_readings + roles.new_readings,
         )
         if schema.missing == "fill":
             for feature, (name, part) in zip(features, origins, strict=True):
                 feature.fill = spec.fill_value
                 if feature.fill is None and whole:
-                    feature.fill = mean_of(used[name], part if isinstance(part, int) else None)
+                    feature.fill = mean_of(profiles[name], part if isinstance(part, int) else None)
         if roles.target:
-            schema.target, more = settle_target(
-                roles.target,
-                profiles[roles.target],
-                self.model,
-                self.notation,
-                declared=roles.target in roles.categorical,
-                whole=whole,
-            )
-            notices += more
+            reading = self._target_reading(roles.target, profiles[roles.target], whole)
+            schema.target = reading.target()
+            schema.new_readings += [roles.target] * (reading.is_new and self.boosting)
+            notices += reading.notices
         binding = Binding(origins, roles.target, roles.id)
         notices += missing_notices(schema, binding, profiles, whole=whole)
-        return Understanding(
-            schema, binding, notices, describe(layout, schema, binding, profiles, left_out)
+        columns = describe(layout, schema, binding, profiles, left_out)
+        return Understanding(schema, binding, notices, columns)
+
+    def _features_by_column(
+        self, profiles: dict[str, Profile], whole: bool
+    ) -> tuple[dict[str, list[Feature] | str], list[str]]:
+        """Each column's features or why it has none, and those that format 1 read otherwise."""
+        found: dict[str, list[Feature] | str] = {}
+        new_readings, counters = [], []
+        for name in self.roles.candidates:
+            profile = profiles[name]
+            if name == MATRIX:
+                names, picks = self.layout.matrix_names, self.roles.picks
+                offsets = [centre_of(profile, i) if self.boosting else 0 for i in picks]
+                found[name] = [
+                    Feature(name=names[i], offset=at) for i, at in zip(picks, offsets, strict=True)
+                ]
+                new_readings += [names[i] for i, at in zip(picks, offsets, strict=True) if at]
+                continue
+            reading = self._reading(name, profile, whole=whole)
+            found[name] = reading.features()
+            new_readings += [name] * reading.is_new
+            if self._is_new_with_gaps(reading) and isinstance(found[name], list):
+                found[name] = "new since the champion, and with gaps (data.features can name it)"
+            chosen = self.spec.features or reading.numeric or reading.is_text or reading.form
+            if not chosen and kind_of(profile) == "number" and numbers_the_rows(name, profile):
+                counters.append(name)
+        if any(isinstance(own, list) and name not in counters for name, own in found.items()):
+            found |= dict.fromkeys(counters, "a number for each row (data.features can name it)")
+            new_readings += counters
+        return found, new_readings
+
+    def _is_new_with_gaps(self, reading: FeatureReading) -> bool:
+        """Such a column would fail a night, or cost it rows, that went well without it."""
+        strict = not (self.boosting or self.spec.features or self.spec.missing == "fill")
+        return strict and reading.precedent == [] and bool(np.any(reading.profile.bad))
+
+    def _lacks_labels(self, name: str, profile: Profile) -> bool:
+        """As when some pieces of a column of labels held only numbers."""
+        partly = profile.labels is not None and profile.labelled_rows < profile.rows
+        return partly and self._reading(name, profile, whole=False).is_text
+
+    def _reading(self, name: str, profile: Profile, *, whole: bool) -> FeatureReading:
+        return FeatureReading(
+            name,
+            profile,
+            self.spec,
+            self.model,
+            self.notation,
+            declared=name in self.roles.categorical,
+            numeric=name in self.roles.numeric,
+            form=self.ask.forms.get(name),
+            precedent=self._before.get(loose(name), []) if self.precedent else None,
+            whole=whole,
         )
 
-    def _is_text(self, name: str, profile: Profile) -> bool:
-        declared = name in self.roles.categorical or (
-            self.boosting and "categorical" in profile.traits
+    def _target_reading(self, name: str, profile: Profile, whole: bool) -> TargetReading:
+        return TargetReading(
+            name,
+            profile,
+            self.spec,
+            self.model,
+            self.notation,
+            declared=name in self.roles.categorical,
+            form=self.ask.forms.get(name),
+            precedent=self._target_before(name),
+            whole=whole,
         )
-        return kind_of(profile) == "text" or (
-            declared and kind_of(profile) not in ("list", "unsupported")
-        )
 
-    def _features(self, name: str, profile: Profile, whole: bool) -> list[Feature] | str:
-        """The column's features, or why it has none."""
-        kind = kind_of(profile)
-        if name == MATRIX:
-            return [Feature(name=self.layout.matrix_names[i]) for i in self.roles.picks]
-        if kind == "list":
-            parts = range(list_width(name, profile))
-            return [Feature(name=f"{name}_{i}", column=name, part=i) for i in parts]
-        if kind == "unsupported":
-            return "neither numbers, text nor dates"
-        if kind == "empty" and whole:
-            return "no values"
-        if self._is_text(name, profile):
-            return self._categories(name, profile)
-        if kind == "date":
-            return self._date_features(name, profile, whole)
-        if whole:
-            check_values(name, profile, "number", OTHER_ROLE)
-        return [Feature(name=name)]
+    def _target_before(self, name: str) -> Target | None:
+        before = self.precedent.target if self.precedent else None
+        return before if before and loose(before.name) == loose(name) else None
 
-    def _categories(self, name: str, profile: Profile) -> list[Feature] | str:
-        if not self.boosting:
-            return f"text, and {self.model.kind} takes only numbers"
-        labels = labels_of(profile, self.notation)
-        if labels is None:
-            return f"text with more than {MAX_CATEGORIES:,} different values, the limit"
-        insisted = self.spec.features or name in self.roles.categorical
-        unique = len(labels) == labels.total() > FEW_ROWS
-        if not insisted and (unique or len(labels) > max(FEW_LABELS, labels.total() / 2)):
-            return "free text, mostly different in each row (data.categorical keeps it)"
-        return [Feature(name=name, categories=sorted(labels))] if labels else "no values"
+    def _form(self, name: str, profile: Profile) -> Form | None:
+        if name in self._formless or "categorical" in profile.traits:
+            return None
+        kind, form = kind_of(profile), None
+        if "time of day" in profile.traits:
+            form = Form(kind="clock")
+        elif kind == "text":
+            form = form_of_text(profile.specimens, self.notation)
+        elif kind == "number" and hint_of(name) == "date":
+            form = form_of_date_numbers(profile.specimens, self.notation)
+        if name != self.roles.target or not form:
+            return form
+        task = self.model.stated_task if isinstance(self.model, XGBoostSpec) else "classification"
+        few = profile.labels is not None and len(profile.labels) <= FEW_LABELS
+        quantity = form.kind in ("measure", "clock", "stopwatch")
+        return form if quantity and (task == "regression" or not (task or few)) else None
 
-    def _date_features(self, name: str, profile: Profile, whole: bool) -> list[Feature] | str:
-        if not (self.boosting or self.spec.features):
-            return "dates (data.features can name them, as days since 1970)"
-        if whole:
-            check_values(name, profile, "date", OTHER_ROLE)
-        if (order := date_order(profile, self.spec.date_order)) is None:
-            return 'dates with the day or the month first (set data.date_order to "dmy" or "mdy")'
-        parts: list[DatePart] = ["days"]
-        if self.boosting:
-            parts += (
-                ["month", "weekday", "hour"] if "clock" in profile.traits else ["month", "weekday"]
+    def _gives_up_form(self, name: str, profile: Profile) -> bool:
+        """A few values of another form are refused, unless the champion did without the form."""
+        target = self._target_before(name)
+        before = [each.form for each in ([target] if target else self._before.get(loose(name), []))]
+        if profile.misfits and self.precedent and not any(before):
+            return True
+        cut_short = "..." in str(profile.examples.get("form"))
+        return not cut_short and profile.present < NEARLY_ALL * (profile.present + profile.misfits)
+
+    def _check_ids(self, ids: Profile) -> None:
+        if "rounded" in ids.traits and not (self.precedent and self.precedent.id == self.roles.id):
+            raise InputError(
+                f"data.id: {self.roles.id!r} has ids written like 1.23457E+17, so a spreadsheet "
+                "has rounded them, and they no longer tell the rows apart. Save them as text, or "
+                "move the column from data.id to data.exclude."
             )
-        stored = order if "order matters" in profile.traits else self.spec.date_order
-        return [
-            Feature(name=f"{name}_{part}", column=name, part=part, date_order=stored)
-            for part in parts
-        ]
 
 
 def _uniquely_named(features: list[Feature]) -> list[Feature]:

@@ -41,12 +41,12 @@ def signature(folder: Folder) -> ModelSignature:
     schema = model.schema
     columns = {feature.column or feature.name: feature for feature in schema.features}
     if len(columns) > MOST_NAMED_INPUTS:
-        inputs = [ColSpec(AnyType())]
+        inputs: list[Any] = [ColSpec(AnyType())]
     else:
         inputs = [ColSpec(_input_type(feature), name) for name, feature in columns.items()]
     no_rows = np.empty((0, len(schema.features)), schema.dtype)
     answer = model.apply(Batch(0, csr_array(no_rows) if schema.sparse else no_rows), "cpu")
-    outputs = [ColSpec(_output_type(field.type), field.name) for field in answer.schema]
+    outputs: list[Any] = [ColSpec(_output_type(field.type), field.name) for field in answer.schema]
     return ModelSignature(Schema(inputs), Schema(outputs))
 
 
@@ -82,7 +82,7 @@ def _leave_input_to_the_model() -> None:
         ours = __name__ in (*rest[1:], named.get("flavor"))
         return check(data, params, None if ours else inputs, *rest, **named)
 
-    pyfunc._validate_prediction_input = check_others
+    pyfunc._validate_prediction_input = check_others  # type: ignore[attr-defined]
 
 
 def _as_table(given: Any) -> Any:

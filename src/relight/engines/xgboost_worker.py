@@ -9,7 +9,7 @@ import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,7 @@ from relight.engines.xgboost_model import BOOSTER_FILE, move_to_gpu
 from relight.engines.xgboost_params import Params, plain_message
 from relight.engines.xgboost_rows import Part
 from relight.engines.xgboost_training import Training
+from relight.engines.xgboost_unit import Unit
 from relight.engines.xgboost_watch import measure
 from relight.store.bundle import Bundle
 
@@ -86,6 +87,8 @@ def _communicator(tracker: dict[str, Any] | None, rank: int) -> Iterator[None]:
 def _boost(training: Training, parts: list[Part], link: DriverLink, cache: Path) -> Bundle | None:
     resume, params, unit = training.resume, training.params, training.unit
     history = History.resumed(resume)
+    if resume and "unit" not in resume.meta:
+        resume = _with_positive_last(resume, training)
     rows, watched = build_matrices(training, parts, cache, lambda: link.tell(history))
     booster = xgboost.Booster(
         unit.convert_params(params) | {"nthread": training.threads},
@@ -131,6 +134,16 @@ def _boost(training: Training, parts: list[Part], link: DriverLink, cache: Path)
     finished = state()
     finished.meta |= found
     return finished
+
+
+def _with_positive_last(checkpoint: Bundle, training: Training) -> Bundle:
+    """In format 1 the last class in sorted order was positive. The other has opposite margins."""
+    classes: list[Any] = (training.schema.target and training.schema.target.classes) or []
+    if classes == sorted(classes):
+        return checkpoint
+    trees = xgboost.Booster(model_file=bytearray(checkpoint.files[BOOSTER_FILE])).save_raw("json")
+    turned, _ = Unit(offset=1, scale=-1).convert_trees(trees, training.params)
+    return replace(checkpoint, files={BOOSTER_FILE: turned})
 
 
 def _rescales_trees(params: Params) -> bool:

@@ -11,10 +11,10 @@ from typing import Any
 from relight.core.errors import StorageError
 from relight.core.result import Result
 from relight.store.folder import Folder
+from relight.store.generations import set_aside
 from relight.store.locks import LOCK, hold_folder
-from relight.store.prunable import is_link, remove_checkpoints, remove_files, remove_results
 from relight.store.registry import Registry
-from relight.store.run_folder import PREVIOUS, RESULT, RUN
+from relight.store.written import CHECKPOINTS, RESULT, RUN, remove_checkpoints, remove_results
 
 DAY = 86_400
 
@@ -33,7 +33,7 @@ def old_runs(root: Folder, registry: Registry, days: float) -> Iterator[Removal]
     oldest = time.time() - days * DAY
     inside = [] if _identity(root) else [root / name for name in root.names() if "::" not in name]
     for folder in inside or [root]:
-        if not _identity(folder) or (inside and is_link(folder)):
+        if not _identity(folder) or (inside and folder.is_link()):
             continue
         with suppress(StorageError), hold_folder(folder):  # A live run holds its own.
             kept = _identity(folder).get("flow_run_id") in flow_runs
@@ -45,8 +45,8 @@ def old_runs(root: Folder, registry: Registry, days: float) -> Iterator[Removal]
                 continue
             if folder.fs.modified(folder.path(RUN)).timestamp() < oldest:
                 yield str(folder), partial(_remove_run, folder)
-            elif folder.exists("checkpoints") and _completed(folder):
-                yield str(folder / "checkpoints"), partial(remove_checkpoints, folder)
+            elif folder.exists(CHECKPOINTS) and _completed(folder):
+                yield str(folder / CHECKPOINTS), partial(remove_checkpoints, folder)
 
 
 def old_versions(registry: Registry, keep: int) -> Iterator[Removal]:
@@ -57,13 +57,6 @@ def old_versions(registry: Registry, keep: int) -> Iterator[Removal]:
         for version in registry.versions(name)[:-keep]:
             if version in removable and version not in used:
                 yield str(version), partial(registry.delete, version)
-
-
-def set_aside(folder: Folder) -> list[tuple[Folder, float]]:
-    previous = folder / PREVIOUS
-    if is_link(previous) or not previous.exists():
-        return []
-    return [(previous, folder.fs.modified(folder.path(RUN)).timestamp())]
 
 
 def _identity(folder: Folder) -> dict[str, Any]:
@@ -85,4 +78,5 @@ def _completed(folder: Folder) -> bool:
 def _remove_run(folder: Folder) -> None:
     """Its identity goes last, so that a prune that is cut short can be run again."""
     remove_results(folder)
-    remove_files(folder, [RUN, LOCK])
+    folder.remove(LOCK)
+    folder.remove_if_empty()

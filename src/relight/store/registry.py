@@ -32,7 +32,7 @@ from relight.store.mlflow_package import (
     mend_package,
     write_package,
 )
-from relight.store.prunable import remove_model
+from relight.store.written import remove_model
 
 CHAMPION = "champion"
 EXPERIMENT = "relight"

@@ -135,10 +135,11 @@ class ArrayRows(Piece, Part):
 
     def scan(self, ask: Ask) -> Findings:
         findings = Findings(pieces=[self])
-        wanted = [name for name in ask.wanted if ask.thorough or name != MATRIX]
+        thorough = ask.thorough or (MATRIX in ask.doubted and self.by_rows)
+        wanted = [name for name in ask.wanted if thorough or name != MATRIX]
         if wanted:
             findings.observe_piece(self, self.rows, wanted, ask, self.first)
-        if not ask.thorough:
+        if not thorough:
             findings.profiles[MATRIX] = self._declared()
         return findings
 

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from relight.core.data_spec import DateOrder
+from relight.core.time_zones import zone_named
 from relight.data.base import DatePart
 from relight.data.columns.values import (
     Notation,
@@ -21,6 +22,7 @@ from relight.data.columns.values import (
 )
 
 Seconds = NDArray[np.float64]
+Flags = NDArray[np.bool_]
 
 DAY = 86_400
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
@@ -29,7 +31,8 @@ STAMP = (
     rf"(?i)^(?:[a-z]+, )?(?P<a>\d{{4}}|\d\d?|{MONTH})(?P<mark>[-/. ]) ?(?P<b>\d\d?|{MONTH})"
     r"(?:[-/. ]|[,.] )(?P<c>\d{4}|\d\d?)"
     r"(?:(?:T|,? +)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))?"
-    r"\s?(?P<half>[ap]m)? ?(?:Z|UTC|GMT|(?P<sign>[+-])(?P<zone>\d\d):?(?P<zone_minute>\d\d)?)?)?$"
+    r"\s?(?P<half>[ap]m)? ?"
+    r"(?P<zoned>Z|UTC|GMT|(?P<sign>[+-])(?P<zone>\d\d):?(?P<zone_minute>\d\d)?)?)?$"
 )
 
 
@@ -42,21 +45,28 @@ def look_like_dates(text: pa.Array) -> bool:
 
 
 def as_seconds(column: pa.Array, order: DateOrder, notation: Notation) -> Seconds:
-    """Seconds since 1970, in UTC where a zone is given; NaN where there is no date."""
+    return as_stamps(column, order, notation)[0]
+
+
+def as_stamps(column: pa.Array, order: DateOrder, notation: Notation) -> tuple[Seconds, Flags]:
+    """Seconds since 1970, NaN where there is no date; and which had a zone, and so are in UTC."""
     column = plain(column)
     if is_text(column.type):
         text = without(as_text(column), notation.missing_numbers())
         if (column := cast_or_none(text, pa.timestamp("us"))) is None:
             coded = text.dictionary_encode()
-            parsed = np.append(_parse(coded.dictionary, order), np.nan)
-            return parsed.take(np.asarray(coded.indices.fill_null(-1)))
+            seconds, zoned = _parse(coded.dictionary, order)
+            index = np.asarray(coded.indices.fill_null(-1))
+            return np.append(seconds, np.nan).take(index), np.append(zoned, False).take(index)
+    zone = getattr(column.type, "tz", None)
+    zoned = np.full(len(column), zone is not None)
     if not is_time(column.type):
-        return np.full(len(column), np.nan)
-    micros = column.cast(pa.timestamp("us", getattr(column.type, "tz", None)), safe=False)
-    return np.asarray(to_floats(micros.cast(pa.int64())) / 1e6, np.float64)
+        return np.full(len(column), np.nan), zoned
+    micros = column.cast(pa.timestamp("us", zone), safe=False)
+    return np.asarray(to_floats(micros.cast(pa.int64())) / 1e6, np.float64), zoned
 
 
-def _parse(text: pa.Array, order: DateOrder) -> Seconds:
+def _parse(text: pa.Array, order: DateOrder) -> tuple[Seconds, Flags]:
     found = pc.extract_regex(text, STAMP)
     field = dict(zip(found.type.names, found.flatten(), strict=True))
 
@@ -85,7 +95,32 @@ def _parse(text: pa.Array, order: DateOrder) -> Seconds:
     hour = np.where(matches("half", "."), hour % 12 + 12 * matches("half", "(?i)p"), hour)
     zone = (number("zone") * 60 + number("zone_minute")) * np.where(matches("sign", "-"), -1, 1)
     clock = (hour * 60 + number("minute") - zone) * 60 + number("second")
-    return np.where(valid & (hour <= 24), date.astype(np.int64) * DAY + clock, np.nan)
+    seconds = np.where(valid & (hour <= 24), date.astype(np.int64) * DAY + clock, np.nan)
+    return seconds, matches("zoned", ".")
+
+
+def on_clock(seconds: Seconds, zoned: Flags, clock: str | None, timezone: str | None) -> Seconds:
+    """What a clock in the zone `clock` shows. Stamps without a zone are in `timezone`."""
+    if clock == "local":
+        clock = timezone
+    clock, seconds = clock or "UTC", seconds.copy()
+    if clock != "UTC":
+        seconds[zoned] = _converted(seconds[zoned], "UTC", clock)
+    if timezone and timezone != clock:
+        seconds[~zoned] = _converted(seconds[~zoned], timezone, clock)
+    return seconds
+
+
+def _converted(seconds: Seconds, source: str, target: str) -> Seconds:
+    """An hour that occurs twice counts as the first, and one that is skipped as the next."""
+    import pandas as pd
+
+    whole = np.floor(np.nan_to_num(seconds))
+    stamps = pd.DatetimeIndex(whole.astype(np.int64).astype("datetime64[s]")).tz_localize(
+        zone_named(source), ambiguous=np.ones(len(whole), bool), nonexistent="shift_forward"
+    )
+    shown = stamps.tz_convert(zone_named(target)).tz_localize(None).as_unit("s")
+    return np.asarray(seconds - whole + shown.asi8, np.float64)
 
 
 def date_part(seconds: Seconds, part: DatePart) -> Seconds:

@@ -8,12 +8,22 @@ import numpy as np
 
 from relight.core.data_spec import DateOrder
 from relight.core.errors import InputError
+from relight.data.base import Form
 from relight.data.columns.profile import Profile
 from relight.data.columns.values import PLACEHOLDERS, Notation
 
 Kind = Literal["number", "true/false", "date", "text", "list", "empty", "unsupported"]
 
-FEW_WORDS = 3
+FEW_WORDS, LONGEST_TAGS = 3, 8
+FORMS = {
+    "measure": "measures in {}",
+    "clock": "times",
+    "stopwatch": "durations",
+    "list": "whole lists of numbers",
+    "digits": "dates such as 20240131",
+    "serial": "a spreadsheet's serial dates",
+    "month": "months",
+}
 FEW_LABELS = 20
 OPEN_ENDED = re.compile(r"\d+\+")
 
@@ -76,6 +86,24 @@ def check_values(name: str, profile: Profile, kind: Literal["number", "date"], r
             f"Column {name!r} holds {kind}s, but {values} not: {profile.examples[kind]}. "
             f"Mend the file, or list such spellings in data.missing_values{remedy}."
         )
+
+
+def check_form(name: str, profile: Profile, form: Form, remedy: str) -> None:
+    if count := profile.misfits:
+        values = "1 value is" if count == 1 else f"{count:,} values are"
+        raise InputError(
+            f"Column {name!r} holds {FORMS[form.kind].format(form.unit)}, but {values} not: "
+            f"{profile.examples['form']}. Mend the file, or list such spellings in "
+            f"data.missing_values{remedy}."
+        )
+
+
+def is_ragged(profile: Profile) -> bool:
+    """Lists such as tags. Embeddings of two sizes, or with a few cut short, are a mistake."""
+    lengths = profile.lengths
+    if not lengths or max(lengths.values()) >= 0.9 * lengths.total():
+        return False
+    return len(lengths) > 2 or max(lengths) <= LONGEST_TAGS
 
 
 def list_width(name: str, profile: Profile) -> int:

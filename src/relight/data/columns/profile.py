@@ -10,8 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from relight.core.errors import InputError
+from relight.data.base import Form
 from relight.data.columns import values
-from relight.data.columns.dates import DAY, as_seconds, is_time, look_like_dates
+from relight.data.columns.dates import DAY, as_seconds, as_stamps, is_time, look_like_dates
+from relight.data.columns.forms import read_form
+from relight.data.columns.name_hints import hint_of
 from relight.data.columns.values import Notation
 from relight.data.limits import MAX_CATEGORIES, MAX_CLASSES
 
@@ -19,6 +22,12 @@ Locate = Callable[[int], object]
 """The place of a row. It prints as "sales.csv, line 7", which may take a while to work out."""
 
 MAYBE_NUMBER = rf"(?i)^([^a-z]*({values.CURRENCY})?[^a-z]*\d|[+-]?(inf|infinity|nan)$|true$|false$)"
+
+SPECIMENS, SAMPLED_ROWS, WIDEST_SAMPLED = 64, 256, 4096
+_COUNTS = (
+    *("rows", "present", "numbers", "flags", "infinite", "stored"),
+    *("labelled_rows", "huddled_rows", "misfits"),
+)
 
 
 @dataclass(frozen=True)
@@ -49,21 +58,43 @@ class Profile:
     """Values that a sparse matrix keeps."""
     traits: set[str] = field(default_factory=set)
     """wide (needs float64), fraction, text, plain, leading zeros, rounded, categorical, clock,
-    order matters, sparse, other."""
+    zoned, no zone, time of day, order matters, repeats, sparse, other."""
     types: set[pa.DataType] = field(default_factory=set)
     """For ids: the types, other than text, that files give them."""
     widths: dict[int, object] = field(default_factory=dict)
     """The lengths of its lists, each with the first place that has it."""
+    lengths: Counter[int] = field(default_factory=Counter)
+    """Rows by the length of their list."""
+    misfits: int = 0
+    """Values that lack the form that the column was read in."""
+    specimens: list[str] = field(default_factory=list)
+    """Some values as they are written, where the column may have a form."""
+    run: tuple[float, float] | None = None
+    """Its first and last value, if it counts up by one. Each file may start again."""
+    huddled: Any = None
+    """Sampled rows of the pieces whose values are large and close together."""
+    huddled_rows: int = 0
     labels: Counter[str] | None = field(default_factory=Counter)
     """Rows by value, from the pieces that were not all numbers; None if there are too many."""
     labelled_rows: int = 0
-    levels: set[float] | None = field(default_factory=set)
-    """Its distinct numbers, where labels were asked for; None if there are too many."""
+    levels: Counter[float] | None = field(default_factory=Counter)
+    """Rows by number, where labels were asked for; None if there are too many."""
     examples: dict[str, object] = field(default_factory=dict)
     """The first value, with its place, that is no "number", no "date", or "missing"."""
 
     def add(self, other: "Profile") -> None:
-        for count in ("rows", "present", "numbers", "flags", "infinite", "stored", "labelled_rows"):
+        if not self.rows or not other.rows:
+            self.run = self.run or other.run
+        elif self.run and other.run and other.run[0] in (self.run[0], self.run[1] + 1):
+            self.run = self.run[0], other.run[1]
+        else:
+            self.run = None
+        if other.huddled is not None and len(other.widths | self.widths) <= 1:
+            both = np.vstack([each for each in (self.huddled, other.huddled) if each is not None])
+            self.huddled = both[:: 1 + (len(both) > 4 * SAMPLED_ROWS)]
+        self.specimens = (self.specimens + other.specimens)[:SPECIMENS]
+        self.lengths += other.lengths
+        for count in _COUNTS:
             setattr(self, count, getattr(self, count) + getattr(other, count))
         self.dates += other.dates
         self.any_dates += other.any_dates
@@ -78,7 +109,7 @@ class Profile:
         if other.labels is None or len(self.labels or ()) > MAX_CATEGORIES:
             self.labels = None
         if self.levels is not None and other.levels is not None:
-            self.levels |= other.levels
+            self.levels.update(other.levels)
         if other.levels is None or len(self.levels or ()) > MAX_CLASSES:
             self.levels = None
 
@@ -111,17 +142,65 @@ def profile_column(
         numbers = np.empty(0)
         _add_dates(profile, column, notation, locate)
     else:
-        profile.traits.add("other")
+        profile.traits |= {"other", "time of day"} if pa.types.is_time(kind) else {"other"}
         return profile
+    hint = hint_of(name)
+    if profile.numbers == profile.rows and "fraction" not in profile.traits:
+        _add_counting(profile, numbers, is_key=hint == "id")
+    if hint == "date" or profile.numbers < profile.present:
+        profile.specimens = _specimens(column, notation)
     is_words = profile.present > max([profile.numbers, *profile.dates.values()])
     if labels or is_words or not profile.present or "categorical" in profile.traits:
         profile.labels, profile.labelled_rows = _count_labels(column), len(column)
     if labels:
         finite = pa.array(numbers[np.isfinite(numbers)] if profile.bad else numbers)
-        if len(levels := pc.unique(finite[: MAX_CLASSES * 5 // 4])) <= MAX_CLASSES:
-            levels = pc.unique(finite)
-        profile.levels = set(levels.to_pylist()) if len(levels) <= MAX_CLASSES else None
+        if len(levels := pc.value_counts(finite[: MAX_CLASSES * 5 // 4])) <= MAX_CLASSES:
+            levels = pc.value_counts(finite)
+        counted = zip(*(each.to_pylist() for each in levels.flatten()), strict=True)
+        profile.levels = Counter(dict(counted)) if len(levels) <= MAX_CLASSES else None
     return profile
+
+
+def profile_in_form(
+    column: pa.Array, form: Form, name: str, notation: Notation, locate: Locate, *, labels: bool
+) -> Profile:
+    meant, misfit = read_form(column, form, name, notation)
+    profile = profile_column(meant, name, Notation(), locate, labels=labels)
+    if misfit.any():
+        profile.misfits, row = int(misfit.sum()), int(misfit.argmax())
+        written = " ".join(str(column[row]).split())
+        shown = written if "..." not in written[60:] else f"{written[:50]} ..."
+        profile.examples["form"] = Example(shown[:60], locate(row))
+    return profile
+
+
+def _specimens(column: pa.Array, notation: Notation) -> list[str]:
+    spread = column.take(np.arange(0, len(column), max(1, len(column) // (4 * SPECIMENS))))
+    text = values.without(values.as_text(spread), notation.missing_numbers()).drop_null()
+    return list(text[:: max(1, len(text) // SPECIMENS)][:SPECIMENS].to_pylist())
+
+
+def _add_counting(profile: Profile, numbers: values.Numbers, *, is_key: bool) -> None:
+    if (
+        len(numbers)
+        and numbers[-1] - numbers[0] == len(numbers) - 1
+        and (np.diff(numbers) == 1).all()
+    ):
+        profile.run = float(numbers[0]), float(numbers[-1])
+    elif is_key and len(np.unique(numbers)) < len(numbers):
+        profile.traits.add("repeats")
+
+
+def _add_huddle(profile: Profile, matrix: values.Numbers) -> None:
+    """Keeps a sample if, in some column, half the values lie within 2,000 steps of float32."""
+    if not len(matrix) or np.can_cast(matrix.dtype, np.float32):
+        return
+    sample = np.sort(matrix[:: -(-len(matrix) // SAMPLED_ROWS)].astype(np.float64), axis=0)
+    low, high = sample[len(sample) // 4], sample[3 * len(sample) // 4]
+    with np.errstate(over="ignore", invalid="ignore"):
+        inexact = (sample.astype(np.float32) != sample).any(axis=0)
+        if (inexact & (high - low < np.abs(low) * 2.0**-12)).any():
+            profile.huddled, profile.huddled_rows = sample, len(matrix)
 
 
 def _of_words(column: pa.Array, name: str, notation: Notation, locate: Locate) -> Profile | None:
@@ -151,6 +230,7 @@ def _add_numbers(profile: Profile, numbers: values.Numbers, locate: Locate) -> N
         numbers = numbers[finite]
     profile.numbers = len(numbers) + profile.infinite
     profile.total = float(numbers.sum(dtype=np.float64))
+    _add_huddle(profile, numbers[:, None])
     if (np.floor(numbers) != numbers).any():
         profile.traits.add("fraction")
 
@@ -182,7 +262,7 @@ def _add_text(
 
 
 def _add_dates(profile: Profile, column: pa.Array, notation: Notation, locate: Locate) -> None:
-    dmy, mdy = as_seconds(column, "dmy", notation), as_seconds(column, "mdy", notation)
+    (dmy, zoned), mdy = as_stamps(column, "dmy", notation), as_seconds(column, "mdy", notation)
     profile.dates = Counter(dmy=int(np.isfinite(dmy).sum()), mdy=int(np.isfinite(mdy).sum()))
     best = dmy if profile.dates["dmy"] >= profile.dates["mdy"] else mdy
     profile.any_dates = int(np.isfinite(np.fmax(dmy, mdy)).sum())
@@ -190,8 +270,12 @@ def _add_dates(profile: Profile, column: pa.Array, notation: Notation, locate: L
     profile.traits.add("wide")
     if not np.array_equal(dmy, mdy, equal_nan=True):
         profile.traits.add("order matters")
-    if (best % DAY > 0).any():
+    if (timed := best % DAY > 0).any():
         profile.traits.add("clock")
+    if (zoned & np.isfinite(best)).any():
+        profile.traits.add("zoned")
+    if (timed & ~zoned).any():
+        profile.traits.add("no zone")
     if max(profile.dates.values()) < profile.present:
         profile.examples["date"] = _example(column, np.isnan(best), locate)
 
@@ -219,7 +303,9 @@ def _tally(labels: pa.Array, counts: Any) -> Counter[str] | None:
 
 
 def _of_lists(column: pa.Array, locate: Locate) -> Profile:
-    lengths, firsts = np.unique(values.list_lengths(column), return_index=True)
+    lengths, firsts, rows = np.unique(
+        values.list_lengths(column), return_index=True, return_counts=True
+    )
     widths = {int(n): locate(int(at)) for n, at in zip(lengths, firsts, strict=True) if n}
     profile = Profile(rows=len(column), bad=len(column))
     if len(widths) == 1:
@@ -227,6 +313,7 @@ def _of_lists(column: pa.Array, locate: Locate) -> Profile:
         if column.type.value_type.bit_width <= 16:
             profile.traits.discard("wide")
     profile.widths = dict(list(widths.items())[:2])
+    profile.lengths = Counter({int(n): int(k) for n, k in zip(lengths, rows, strict=True) if n})
     return profile
 
 
@@ -240,6 +327,8 @@ def _of_matrix(matrix: Any, locate: Locate) -> Profile:
         profile.bad = rows - finite.sum(axis=0)
         profile.total = matrix.sum(axis=0, dtype=np.float64, where=finite)
         bad_rows = np.flatnonzero(~finite.all(axis=1))
+        if width <= WIDEST_SAMPLED:
+            _add_huddle(profile, matrix)
     else:
         finite = np.isfinite(matrix.data)
         profile.traits.add("sparse")

@@ -121,8 +121,7 @@ def any_match(text: pa.Array, pattern: str) -> bool:
 
 
 def has_leading_zeros(text: pa.Array) -> bool:
-    """Among its first values, and not as in the month 01."""
-    return any_match(text[:1000], r"^0\d\d+$")
+    return any_match(text.filter(pc.starts_with(text, "0")), r"^0\d+$")
 
 
 def cast_or_none(text: pa.Array, kind: pa.DataType) -> pa.Array | None:
@@ -167,10 +166,10 @@ def parse_numbers(text: pa.Array, name: str, notation: Notation) -> tuple[pa.Arr
         if (numbers := cast_or_none(pointed, pa.float64())) is not None:
             return numbers, text
     coded = text.dictionary_encode()
-    return _parse_formatted(coded.dictionary, "," if comma else ".").take(coded.indices), text
+    return parse_formatted(coded.dictionary, "," if comma else ".").take(coded.indices), text
 
 
-def _parse_formatted(text: pa.Array, decimal: str) -> pa.Array:
+def parse_formatted(text: pa.Array, decimal: str) -> pa.Array:
     bare = pc.replace_substring_regex(undecorated(text), "(?i)^true$", "1")
     bare = pc.replace_substring_regex(bare, "(?i)^false$", "0")
     bare = pc.if_else(pc.match_substring_regex(bare, number_pattern(decimal)), bare, None)
@@ -190,7 +189,7 @@ def as_numbers(column: pa.Array, name: str, notation: Notation) -> Numbers:
         return to_floats(parse_numbers(column, name, notation)[0])
     numbers = to_floats(column)
     if notation.missing_values:
-        codes = _parse_formatted(pa.array(notation.missing_values), ".").drop_null().to_numpy()
+        codes = parse_formatted(pa.array(notation.missing_values), ".").drop_null().to_numpy()
         numbers = np.where(np.isin(numbers, codes.astype(numbers.dtype)), np.nan, numbers)
     return numbers
 

@@ -115,7 +115,7 @@ def _joined(rows: list[Row]) -> list[str]:
     """An upper row's name reaches over the empty cells to its right, as merged cells do."""
     width = max(row.length for row in rows)
     levels = [(row.cells + [""] * width)[:width] for row in rows]
-    spread = (accumulate(level, lambda left, cell: cell or left) for level in levels[:-1])
+    spread = [list(accumulate(level, lambda left, cell: cell or left)) for level in levels[:-1]]
     return ["_".join(filter(None, parts)) for parts in zip(*spread, levels[-1], strict=True)]
 
 

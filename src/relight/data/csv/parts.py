@@ -34,7 +34,7 @@ from relight.data.pieces import (
 PIECE_BYTES = 4 * 2**20
 PIECE_ROWS = 2000  # Wide files take longer pieces, since each column costs a few calls.
 PART_BYTES = 64 * 2**20
-SAMPLE_BYTES = 2**16
+SAMPLE_BYTES, SAMPLED_COLUMNS = 2**16, 1000
 COUNTED_BYTES = 32 * 2**20  # Beyond it, the count is left to the scan.
 USUAL_COMPRESSION = 4
 DELIMITER_NAMES = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
@@ -62,7 +62,7 @@ class CsvPart(Part):
     def sample(self, ask: Ask, rows: int) -> Findings:
         until = self.begin + int(min(rows * self.row_bytes, PIECE_BYTES)) + 1
         head = replace(self, until=min(until, self.until or until))
-        return head.scan(ask)
+        return head.scan(replace(ask, thorough=ask.thorough or len(ask.columns) <= SAMPLED_COLUMNS))
 
     def bytes_up_to(self, enough: int) -> int | None:
         if not self.table.text.compressed:
