@@ -49,9 +49,12 @@ def serve(paths: Sequence[str], *, port: int | None, notify: str | None, say: Sa
         ids = _register(jobs, notify, say)
         if api.keeps_password:
             say(f"The UI's password is the whole line in {relight_home() / PASSWORD_FILE}.")
-        say(redact(f"Ready: the UI is at {api.url.removesuffix('/api')}. Ctrl-C stops it."))
+        ready = redact(f"Ready: the UI is at {api.url.removesuffix('/api')}. Ctrl-C stops it.")
         while True:
             with _runner(ids) as runner:
+                if ready:
+                    say(ready)
+                    ready = ""
                 while runner.poll() is None:
                     if api.revive():
                         say("Prefect's server had stopped, and was started again.")

@@ -3,7 +3,6 @@ import os
 import pickle
 import zipfile
 
-import fsspec
 import numpy as np
 import pandas as pd
 import pytest
@@ -173,22 +172,8 @@ def test_workers_scan_and_read(job, write, as_if_large, cpu_client):
     )
 
 
-@pytest.fixture(scope="module")
-def s3():
-    server = pytest.importorskip("moto.server").ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        patch.setenv("NO_PROXY", "127.0.0.1")
-        server.start()
-        endpoint = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
-        options = {"endpoint_url": endpoint, "key": "testing", "secret": "testing"}
-        fsspec.filesystem("s3", **options).mkdir("bucket")
-        yield options
-        server.stop()
-
-
 @pytest.mark.parametrize("suffix", ["csv", "csv.gz", "parquet", "npy", "h5ad", "zarr"])
-def test_s3(suffix, s3, read, tmp_path):
+def test_s3(suffix, s3, read, tmp_path, monkeypatch):
     frame, path = pd.DataFrame({"x": [1.0, 2.0], "y": [3.0, 4.0]}), tmp_path / f"part.{suffix}"
     if suffix == "zarr":
         pytest.importorskip("zarr").create_array(path, data=frame.to_numpy())
@@ -199,16 +184,16 @@ def test_s3(suffix, s3, read, tmp_path):
         np.save(path, frame)
     else:
         (frame.to_parquet if suffix == "parquet" else frame.to_csv)(path)
-    fs = fsspec.filesystem("s3", **s3)
-    fs.put(str(path), f"bucket/{suffix}/{path.name}", recursive=True)
-    reading = read(f"s3://bucket/{suffix}/", "kmeans", storage_options=s3)
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:9")  # Only the options may count.
+    s3.fs.put(str(path), f"{s3.url}/{path.name}", recursive=True)
+    reading = read(f"{s3.url}/", "kmeans", storage_options=s3.options)
     assert reading.features.tolist() == frame.to_numpy().tolist()
-    assert reading.source.paths == [f"s3://bucket/{suffix}/{path.name}"]
-    fs.rm(f"bucket/{suffix}", recursive=True)
+    assert reading.source.paths == [f"{s3.url}/{path.name}"]
+    s3.fs.rm(f"{s3.url}/{path.name}", recursive=True)
     with pytest.raises(InputError, match=r"part\..* during the run"):
         reading.dataset.block(0, 2).read()
     with pytest.raises(InputError, match="found no file"):
-        read(f"s3://bucket/{suffix}/*", "kmeans", storage_options=s3)
+        read(f"{s3.url}/*", "kmeans", storage_options=s3.options)
 
 
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])

@@ -149,3 +149,22 @@ def test_help_imports_no_library():
     script = "import sys; from relight.cli import main; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"prefect", "dask", "numpy", "pydantic", "rich"} & set(loaded)
+
+
+def test_a_run_uses_only_the_store_that_it_names_and_outlasts_its_outage(tmp_path, s3):
+    s3.fs.pipe(f"{s3.url}/rows.csv", b"x,y\n" + b"1.5,2\n7.5,9\n" * 50)
+    job = write_job(
+        tmp_path / "job.toml",
+        data={"path": f"{s3.url}/rows.csv", "storage_options": s3.options},
+        model={"kind": "kmeans", "n_clusters": 2},
+        cluster=ON_CPUS,
+    )
+    elsewhere = {"AWS_ENDPOINT_URL": "http://127.0.0.1:9"}
+    run = Command("run", job, out=tmp_path / "out", env=elsewhere)
+    run.await_event("stage", lambda event: event["stage"] == "data")
+    s3.proxy.fail(503)
+    run.await_event("notice", lambda event: "answers HTTP 503" in event["text"])
+    s3.proxy.heal()
+    assert run.finish().causes == [None] and len(run.predictions()) == 100
+    checks = {each["name"]: each["status"] for each in run.result["attempts"][0]["checks"]}
+    assert checks["input-paths"] == "pass"

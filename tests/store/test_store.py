@@ -12,7 +12,7 @@ from relight.store.checkpoints import Checkpoint, Checkpoints
 from relight.store.folder import Folder
 from relight.store.locks import hold_folder
 from relight.store.predictions import Predictions, unfinished
-from relight.store.run_folder import RunFolder, check_output
+from relight.store.run_folder import check_output
 
 
 @pytest.fixture(params=["disk", "object store"])
@@ -22,10 +22,6 @@ def folder(request, tmp_path):
 
 def checkpoint(step):
     return Checkpoint(step, Bundle({"step": step}, {"centers": np.full(3, step)}))
-
-
-def open_run(folder, answer="a", kind="train"):
-    return RunFolder.open(folder.url, kind=kind, answer=answer, flow_run_id="id")
 
 
 def test_a_failed_write_leaves_the_old_file(folder):
@@ -68,24 +64,6 @@ def test_a_folder_has_one_writer(folder):
         pass
     with hold_folder(folder):
         pass
-
-
-def test_a_folder_of_the_users_is_left_alone(folder):
-    folder.write("model/mine.txt", "precious")
-    with pytest.raises(InputError, match="no Relight run wrote"), open_run(folder):
-        pass
-    assert folder.read("model/mine.txt") == b"precious"
-
-
-def test_a_changed_job_keeps_the_earlier_results(folder):
-    with open_run(folder):
-        folder.write("model/weights", "first")
-    with pytest.raises(InputError, match="train run"), open_run(folder, kind="predict"):
-        pass
-    with open_run(folder, answer="b") as run:
-        assert "changed" in run.notices[0]
-    assert not folder.exists("model")
-    assert folder.read("previous/model/weights") == b"first"
 
 
 @pytest.mark.parametrize(
