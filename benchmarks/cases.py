@@ -5,11 +5,11 @@ from functools import partial
 
 import numpy as np
 
-from relight.kernels import kmeans_plain
-from relight.kernels.arrays import array_module, module_for, scratch_spans, spans, to_host
-from relight.kernels.kmeans import KMeansRows
-from relight.kernels.moments import moments, top_eigenpairs
-from relight.kernels.neighbors import Reference, search
+from relight.core.arrays import array_module, module_for, scratch_spans, spans, to_host
+from relight.models.kmeans.kernels import plain
+from relight.models.kmeans.kernels.rows import KMeansRows
+from relight.models.knn.kernels.search import Reference, search
+from relight.models.pca.kernels.moments import moments, top_eigenpairs
 
 
 def blobs(n, d, clusters, device):
@@ -67,7 +67,7 @@ class KMeans(Case):
         return each, {name: answers[name, 6][0] for name in runs}
 
     def errors(self, answers, x, start):
-        lloyd = partial(kmeans_plain.lloyd, x)
+        lloyd = partial(plain.lloyd, x)
         truth = lloyd(_iterate(lloyd, start, 6)[0])[2]
         inertias = {name: lloyd(to_host(c).astype(np.float64))[2] for name, c in answers.items()}
         return {name: abs(inertia / truth - 1) for name, inertia in inertias.items()}

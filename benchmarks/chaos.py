@@ -26,7 +26,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from relight.flows.server import start_server
+from relight.supervisor.server.process import start_server
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.runs import PATIENCE, Command, write_job

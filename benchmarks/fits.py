@@ -9,14 +9,17 @@ from functools import partial
 import numpy as np
 from distributed import get_worker
 
-from relight.core.model_spec import KMeansSpec, KNNSpec, PCASpec
+from relight.compute.cuml_input import as_dask_array
+from relight.compute.rows import View, read_rows
+from relight.compute.shards import Shards, finished, submit
+from relight.core import arrays
 from relight.data.base import Batch, Block, Dataset, Feature, Schema
-from relight.engines.base import CheckpointPace, FitRequest
-from relight.engines.catalog import engine_for, save_model
-from relight.engines.cuml_input import as_dask_array
-from relight.engines.rows import View, read_rows
-from relight.engines.shards import Shards, finished, submit
-from relight.kernels import arrays, kmeans_plain
+from relight.models.base import CheckpointPace, FitRequest
+from relight.models.kmeans.declaration import KMeansSpec
+from relight.models.kmeans.kernels import plain
+from relight.models.knn.declaration import KNNSpec
+from relight.models.pca.declaration import PCASpec
+from relight.models.stored import engine_for, save_model
 from relight.store.checkpoints import Checkpoint, Checkpoints
 
 ITERATIONS = 20
@@ -174,7 +177,7 @@ def _errors(case, answers, inputs):
 
 def _inertias(answers, inputs):
     return {
-        name: float(kmeans_plain.assign(inputs[0], np.array(centers, np.float64))[1].sum())
+        name: float(plain.assign(inputs[0], np.array(centers, np.float64))[1].sum())
         for name, centers in answers.items()
     }
 

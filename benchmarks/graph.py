@@ -18,10 +18,10 @@ from pathlib import Path
 
 import numpy as np
 
-from relight.core.job import Job
-from relight.data.sources import open_source
-from relight.engines.graph import load_graph
-from relight.kernels.arrays import module_for, to_host
+from relight.core.arrays import module_for, to_host
+from relight.job.spec import Job
+from relight.job.work import open_source
+from relight.models.knn.graph import load_graph
 
 ROWS, COLUMNS, NEIGHBORS, CENTERS = 7_079_327, 768, 15, 1000
 SPREAD = 5.77

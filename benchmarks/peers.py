@@ -7,7 +7,7 @@ from importlib import import_module
 
 import numpy as np
 
-from relight.kernels.arrays import array_module
+from relight.core.arrays import array_module
 
 
 class Estimators:

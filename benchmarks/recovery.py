@@ -13,7 +13,7 @@ import time
 import psutil
 
 import relight
-from relight.flows.server import start_server
+from relight.supervisor.server.process import start_server
 
 EVERY = 10
 JOB = {

@@ -24,11 +24,11 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 from streaming import peak_mib
 
+from relight.cluster.compute import Compute
 from relight.cluster.provision import LEAST_BUDGET
+from relight.compute import budget
 from relight.core.plan import Plan
-from relight.engines import budget
-from relight.engines.base import Compute
-from relight.flows.server import start_server
+from relight.supervisor.server.process import start_server
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.runs import Command, write_job

@@ -87,7 +87,7 @@ def relight(arguments: list[str | Path], out: Path, measure: Measure) -> None:
             with suppress(psutil.Error, OSError):
                 for child in process.children(recursive=True):
                     peaks[child.pid] = max(peaks.get(child.pid, 0), peak_mib(child.pid))
-                    if "relight.flows.attempt.process" in child.cmdline():
+                    if "relight.supervisor.attempt.process" in child.cmdline():
                         drivers.add(child.pid)
             time.sleep(0.2)
         measure.seconds += time.monotonic() - started

@@ -7,7 +7,7 @@ from statistics import median
 import numpy as np
 from threadpoolctl import threadpool_info
 
-from relight.kernels.arrays import module_for
+from relight.core.arrays import module_for
 
 
 def _timed(call, device, clock):

@@ -24,8 +24,9 @@ from cases import CASES
 from fits import FITS
 
 from relight.cluster.provision import provision
-from relight.core.job import Job
+from relight.cluster.spec import ClusterSpec
 from relight.core.plan import Plan
+from relight.models.matrix import CUML
 from relight.store.folder import Folder
 
 WARM_UP_SHARE = 1 / 20
@@ -39,8 +40,15 @@ def say(text):
 def start_cluster(device, scratch, cleanup):
     """As a job starts it. Both sides get the memory pool that cuML is given in a job."""
     plan = Plan(engine="cuml", device=device, protocol="tcp", n_workers=1)
-    job = Job(data={"kind": "blobs"}, model={"kind": "kmeans"}, cluster={"device": device})
-    cluster = provision(job, plan, after_fault=False, scratch=scratch, notify=say, cleanup=cleanup)
+    cluster = provision(
+        ClusterSpec(device=device),
+        CUML,
+        plan,
+        after_fault=False,
+        scratch=scratch,
+        notify=say,
+        cleanup=cleanup,
+    )
     gpu = cluster.workers[0].gpu
     say(f"cluster: {gpu.name if device == 'gpu' else 'CPU'}, {cluster.compute.threads} cores")
     return with_plan(cluster.compute, engine="blockwise")

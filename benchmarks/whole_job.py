@@ -25,7 +25,7 @@ import pyarrow.parquet as pq
 from graph import describe_stages, say, write_job
 from plain_flow import PARAMS, WORKERS
 
-from relight.flows.server import NO_TELEMETRY, start_server
+from relight.supervisor.server.process import NO_TELEMETRY, start_server
 
 COLUMNS, ROW_GROUP, TINY_ROWS = 50, 100_000, 1000
 PR_SET_CHILD_SUBREAPER = 36

@@ -12,8 +12,8 @@ from prefect.events.schemas.automations import AutomationCore
 from prefect.exceptions import ObjectNotFound
 
 from relight.core.errors import InputError, RelightError
-from relight.flows.record.outcome import TAG
-from relight.flows.record.settle import PRESUMED_DEAD
+from relight.supervisor.record.outcome import TAG
+from relight.supervisor.record.run_states import PRESUMED_DEAD
 
 HEARTBEAT_SECONDS = 30
 SILENCE = timedelta(minutes=3)

@@ -17,16 +17,16 @@ from prefect.types.entrypoint import EntrypointType
 from prefect.utilities.callables import parameter_schema
 
 from relight.core.fingerprints import fingerprint
-from relight.core.job import Job
-from relight.core.job_secrets import has_secrets, without_secrets
-from relight.core.nightly_spec import ScheduleSpec
 from relight.flows.doctor import doctor
 from relight.flows.predict import predict
-from relight.flows.record.outcome import TAG
 from relight.flows.retrain import retrain
 from relight.flows.train import train
+from relight.job.nightly_spec import ScheduleSpec
+from relight.job.secrets import has_secrets, without_secrets
+from relight.job.spec import Job
+from relight.nightly.registry import registered_name
 from relight.report.markdown import escape_markdown
-from relight.store.registry import registered_name
+from relight.supervisor.record.outcome import TAG
 
 
 def deployments(jobs: Mapping[Path, Job]) -> list[RunnerDeployment]:

@@ -11,17 +11,23 @@ from pathlib import Path
 
 import psutil
 
-from relight.cluster.process_group import ProcessGroup
+from relight.cluster.processes.group import ProcessGroup
 from relight.core.errors import InputError
-from relight.core.job import Job
-from relight.core.job_file import load_job
 from relight.core.redact import redact
-from relight.flows import server
-from relight.flows.launch import prefect_session
-from relight.flows.night import check_nightly
+from relight.job.file import load_job
+from relight.job.spec import Job
+from relight.nightly.night import check_nightly
+from relight.nightly.registry import registered_name
 from relight.store.home import relight_home
-from relight.store.registry import registered_name
-from relight.tasks.passwords import PASSWORD_FILE, given_password, is_kept, kept_password, make_home
+from relight.supervisor.server import process as server
+from relight.supervisor.server.launch import prefect_session
+from relight.supervisor.server.passwords import (
+    PASSWORD_FILE,
+    given_password,
+    is_kept,
+    kept_password,
+    make_home,
+)
 
 PORT = 4200
 STOP_SECONDS = 60.0
@@ -158,8 +164,8 @@ def _register(jobs: dict[Path, Job], notify: str | None, say: Say) -> list[str]:
 def _runner(ids: list[str]) -> Iterator["subprocess.Popen[bytes]"]:
     """Its runs are in its process group, so they end with it however it ends."""
     from relight.deployments.automations import HEARTBEAT_SECONDS
-    from relight.flows.attempt.environment import helper_environment
-    from relight.flows.record.settle import crash_killed_run
+    from relight.supervisor.attempt.environment import helper_environment
+    from relight.supervisor.record.run_states import crash_killed_run
 
     defaults = {
         "PREFECT_RUNNER_POLL_FREQUENCY": "3",

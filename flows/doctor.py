@@ -4,21 +4,24 @@ from typing import Any
 
 from prefect import flow
 
-from relight.core.data_spec import BlobsData, DataSpec
-from relight.core.job import ClusterSpec, OutputSpec
-from relight.core.job_file import parse_job
-from relight.core.model_spec import KMeansSpec, ModelSpec
+from relight.cluster.spec import ClusterSpec
 from relight.core.result import Result
-from relight.flows.prepare import prepare_checkup, unless_prepared
-from relight.flows.record.outcome import Outcome, explain_crash
-from relight.flows.supervisor import supervise
+from relight.data.spec import BlobsData, DataSpec
+from relight.job.demo import DEMO_MODEL
+from relight.job.file import parse_job
+from relight.job.spec import OutputSpec
+from relight.job.work import prepare_checkup
+from relight.models.catalog import ModelSpec
+from relight.supervisor.loop import only_checks, supervise
+from relight.supervisor.record.outcome import Outcome, explain_crash
+from relight.supervisor.work import Work
 
 
 @flow(validate_parameters=False, persist_result=False, on_crashed=[explain_crash])
 def doctor(
     cluster: ClusterSpec = ClusterSpec(),
     data: DataSpec = BlobsData(),
-    model: ModelSpec = KMeansSpec(),
+    model: ModelSpec = DEMO_MODEL,
     output: OutputSpec = OutputSpec(),
     overrides: dict[str, Any] | None = None,
 ) -> Result:
@@ -32,6 +35,9 @@ def doctor(
         overrides: Single values to change, such as {"cluster.protocol": "ucx"}.
     """
     tables = {"cluster": cluster, "data": data, "model": model, "output": output}
-    with Outcome("doctor"):
-        job = parse_job(tables, overrides)
-        return supervise(unless_prepared(lambda: prepare_checkup(job)))
+    with Outcome("doctor") as outcome:
+        return run(prepare_checkup(parse_job(tables, overrides)), outcome)
+
+
+def run(checkup: Work, outcome: Outcome) -> Result:
+    return supervise(checkup, only_checks, outcome.hear)

@@ -1,16 +1,26 @@
 """The predict flow."""
 
+from functools import partial
 from typing import Any
 
 from prefect import flow
 from prefect.runtime import flow_run
 
-from relight.core.data_spec import BlobsData, DataSpec
-from relight.core.job import ClusterSpec, OutputSpec, RecoverySpec
-from relight.core.result import Result
-from relight.flows.prepare import prepare_prediction, unless_prepared
-from relight.flows.record.outcome import Outcome, explain_crash
-from relight.flows.supervisor import supervise
+from relight.cluster.spec import ClusterSpec
+from relight.core.errors import InputError
+from relight.core.result import Metrics, Result
+from relight.data.spec import BlobsData, DataSpec
+from relight.inference.prediction import Prediction, prepare_prediction
+from relight.job.spec import OutputSpec
+from relight.models.stored import load_model
+from relight.store.bundle import bundle_digest
+from relight.supervisor.context import Context
+from relight.supervisor.loop import supervise
+from relight.supervisor.record.outcome import Outcome, explain_crash
+from relight.supervisor.spec import RecoverySpec
+from relight.tasks.data import load
+from relight.tasks.fit import start_engine
+from relight.tasks.predict import predict as predict_rows
 
 
 @flow(validate_parameters=False, persist_result=False, on_crashed=[explain_crash])
@@ -33,7 +43,20 @@ def predict(
         overrides: Single values to change, such as {"data.path": "/data/today"}.
     """
     tables = {"data": data, "cluster": cluster, "recovery": recovery, "output": output}
-    with Outcome("predictions"):
+    with Outcome("predictions") as outcome:
         moment = flow_run.get_scheduled_start_time()
-        work = unless_prepared(lambda: prepare_prediction(str(model), tables, overrides, moment))
-        return supervise(work)
+        return run(prepare_prediction(str(model), tables, overrides, moment), outcome)
+
+
+def run(prediction: Prediction, outcome: Outcome) -> Result:
+    return supervise(prediction.work, partial(steps, prediction), outcome.hear)
+
+
+def steps(prediction: Prediction, context: Context) -> Metrics:
+    dataset = load(context, prediction.source)
+    engine = start_engine(context, prediction.job.model)
+    model = load_model(prediction.model)
+    if bundle_digest(prediction.model) != prediction.digest:
+        raise InputError(f"The model in {prediction.model} changed during the run. Run it again.")
+    predict_rows(context, prediction.job.output, engine, model, dataset, own_rows=False)
+    return {}

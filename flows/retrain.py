@@ -1,34 +1,48 @@
 """The retrain flow."""
 
+from contextlib import AbstractContextManager, suppress
 from functools import cache, partial
 from typing import Any
 
-from prefect import State, flow
+from prefect import State, flow, get_run_logger
+from prefect.artifacts import create_markdown_artifact
 from prefect.runtime import flow_run
-from prefect.states import Completed
 
-from relight.core.data_spec import BlobsData, DataSpec
-from relight.core.job import ClusterSpec, OutputSpec, RecoverySpec
-from relight.core.job_file import load_job, parse_job
-from relight.core.job_secrets import secrets_for
-from relight.core.model_spec import KMeansSpec, ModelSpec
-from relight.core.nightly_spec import PromotionSpec, ScheduleSpec
+from relight.cluster.spec import ClusterSpec
+from relight.core.events import Queued
 from relight.core.result import Result
-from relight.flows.night import parse_day, prepare_night, reason_to_skip, with_champion
-from relight.flows.prepare import prepare_drill, unless_prepared
-from relight.flows.record.outcome import Outcome, explain_crash, scheduled_day, tell
-from relight.flows.record.ui import publish
-from relight.flows.supervisor import supervise
+from relight.data.spec import BlobsData, DataSpec
+from relight.job.dated_paths import scheduled_day
+from relight.job.demo import DEMO_MODEL
+from relight.job.file import load_job, parse_job
+from relight.job.nightly_spec import PromotionSpec, ScheduleSpec
+from relight.job.secrets import secrets_for
+from relight.job.spec import Job, OutputSpec
+from relight.models.catalog import ModelSpec
+from relight.nightly.gate import Comparison, Promotion, judge
+from relight.nightly.markdown import promotion_markdown
+from relight.nightly.night import Night, parse_day, prepare_night
+from relight.nightly.registry import open_registry, registered_name
+from relight.store.fair_lock import queue_in_order
+from relight.store.folder import Folder
 from relight.store.home import relight_home
-from relight.store.registry import open_registry, registered_name
-from relight.store.tickets import queue_in_order
+from relight.supervisor.context import Context
+from relight.supervisor.loop import supervise
+from relight.supervisor.record.outcome import Outcome, explain_crash
+from relight.supervisor.record.ui import announce
+from relight.supervisor.spec import RecoverySpec
+from relight.tasks.champion import compare, meet_champion, predict_with_champion
+from relight.tasks.data import load
+from relight.tasks.drift import check_drift, profile
+from relight.tasks.fit import evaluate, fit, start_engine
+from relight.tasks.predict import predict
 
 
 @flow(validate_parameters=False, persist_result=False, on_crashed=[explain_crash])
 def retrain(
     name: str = "example",
     data: DataSpec = BlobsData(),
-    model: ModelSpec = KMeansSpec(n_clusters=5),
+    model: ModelSpec = DEMO_MODEL,
     cluster: ClusterSpec = ClusterSpec(),
     recovery: RecoverySpec = RecoverySpec(),
     output: OutputSpec = OutputSpec(),
@@ -61,23 +75,63 @@ def retrain(
         job = parse_job(tables, overrides)
         if secrets_from:
             job = parse_job(dict(job), secrets_for(job, load_job(secrets_from)))
-        outcome.name, lock = job.name, registered_name(job.name)
-        waiting = cache(partial(tell, "queued", "Waiting for another night of this model."))
-        # Each night must meet the champion that the one before it left.
-        with queue_in_order(relight_home() / "locks" / f"model-{lock}", waiting):
-            day = parse_day(date) if date else scheduled_day(job)
-            night = unless_prepared(lambda: prepare_night(job, day))
-            with open_registry() as registry:
-                if why := reason_to_skip(night, registry, str(flow_run.get_id())):
-                    return _skip(job.name, why)
-                night = with_champion(night, registry)
-            return supervise(night, prepare_drill(drill, job))
+        outcome.name = job.name
+        with _in_turn(job, outcome):
+            return _run(
+                prepare_night(job, parse_day(date) if date else scheduled_day(job), drill), outcome
+            )
 
 
-def _skip(name: str, why: str) -> State[Result]:
-    tell("notice", why)
-    result = Result(
-        name=name, status="completed", path="", notices=[why], flow_run_id=flow_run.get_id()
-    )
-    publish(result.model_dump(mode="json"))
-    return Completed(name="Skipped", message=why, data=result)
+def run(night: Night, outcome: Outcome) -> Result | State[Result]:
+    with _in_turn(night.job, outcome):
+        return _run(night, outcome)
+
+
+def _run(night: Night, outcome: Outcome) -> Result | State[Result]:
+    with open_registry() as registry:
+        if why := night.reason_to_skip(registry, str(flow_run.get_id())):
+            return outcome.skip(why)
+        night = night.with_champion(registry)
+    return supervise(night.work, partial(steps, night), outcome.hear, partial(register, night))
+
+
+def steps(night: Night, context: Context) -> Promotion:
+    job = night.job
+    dataset = load(context, night.source)
+    champion = meet_champion(context, night, dataset)
+    rival, theirs = (champion.model, champion.dataset) if champion else (None, None)
+    drift = check_drift(context, job.promotion, rival, theirs) if rival and theirs else []
+    extra = {"profile": profile(context, dataset), "test_fraction": job.test_fraction}
+    engine = start_engine(context, job.model)
+    model, dataset = fit(context, job, engine, dataset, predecessor=rival, extra=extra)
+    if rival and theirs:
+        found = compare(context, job, engine, (model, rival), (dataset, theirs))
+    else:
+        found = Comparison(challenger=evaluate(context, engine, model, dataset, job.test_fraction))
+    found.drift, found.obstacle = drift, (champion and champion.obstacle) or found.obstacle
+    gate = judge(found, job.promotion, job.model.kind)
+    if job.output.predictions and gate.promoted:
+        predict(context, job.output, engine, model, dataset, own_rows=True)
+    elif job.output.predictions:
+        predict_with_champion(context, job, engine, champion)
+    return gate
+
+
+def register(night: Night, gate: Promotion, folder: Folder, result: Result) -> None:
+    """The registry changes last, so a night that fails before this leaves it as it was."""
+    result.metrics = gate.challenger
+    night.register(gate, folder, result)
+    message = f"Version {gate.version}: {gate.summary}"
+    get_run_logger().info("%s", message)
+    facts = gate.model_dump(include={"promoted", "version", "champion_version"})
+    announce("promotion", night.job.name, message=message, **facts)
+    with suppress(Exception):  # The registry has changed: the run must not fail now.
+        create_markdown_artifact(
+            promotion_markdown(night.job.name, gate), "relight-promotion", "Promotion"
+        )
+
+
+def _in_turn(job: Job, outcome: Outcome) -> AbstractContextManager[int]:
+    """Each night must meet the champion that the one before it left."""
+    waiting = cache(lambda: outcome.tell(Queued(text="Waiting for another night of this model.")))
+    return queue_in_order(relight_home() / "locks" / f"model-{registered_name(job.name)}", waiting)

@@ -1,25 +1,33 @@
 """The train flow."""
 
+from functools import partial
 from typing import Any
 
 from prefect import flow
 
-from relight.core.data_spec import BlobsData, DataSpec
-from relight.core.dated_paths import fill_dates
-from relight.core.job import ClusterSpec, OutputSpec, RecoverySpec
-from relight.core.job_file import parse_job
-from relight.core.model_spec import KMeansSpec, ModelSpec
-from relight.core.result import Result
-from relight.flows.prepare import prepare_drill, prepare_training, unless_prepared
-from relight.flows.record.outcome import Outcome, explain_crash, scheduled_day
-from relight.flows.supervisor import supervise
+from relight.cluster.spec import ClusterSpec
+from relight.core.result import Metrics, Result
+from relight.data.spec import BlobsData, DataSpec
+from relight.job.dated_paths import fill_dates, scheduled_day
+from relight.job.demo import DEMO_MODEL
+from relight.job.file import parse_job
+from relight.job.spec import OutputSpec
+from relight.job.work import Training, prepare_training
+from relight.models.catalog import ModelSpec
+from relight.supervisor.context import Context
+from relight.supervisor.loop import supervise
+from relight.supervisor.record.outcome import Outcome, explain_crash
+from relight.supervisor.spec import RecoverySpec
+from relight.tasks.data import load
+from relight.tasks.fit import evaluate, fit, start_engine
+from relight.tasks.predict import predict
 
 
 # Prefect's own validation would end a run with a mistake in it without our message.
 @flow(validate_parameters=False, persist_result=False, on_crashed=[explain_crash])
 def train(
     data: DataSpec = BlobsData(),
-    model: ModelSpec = KMeansSpec(n_clusters=5),
+    model: ModelSpec = DEMO_MODEL,
     cluster: ClusterSpec = ClusterSpec(),
     recovery: RecoverySpec = RecoverySpec(),
     output: OutputSpec = OutputSpec(),
@@ -43,5 +51,20 @@ def train(
     with Outcome(name) as outcome:
         job = parse_job({**tables, "output": output, "name": name}, overrides)
         outcome.name = job.name
-        work = unless_prepared(lambda: prepare_training(fill_dates(job, scheduled_day(job))))
-        return supervise(work, prepare_drill(drill, job))
+        return run(prepare_training(fill_dates(job, scheduled_day(job)), drill), outcome)
+
+
+def run(training: Training, outcome: Outcome) -> Result:
+    return supervise(training.work, partial(steps, training), outcome.hear)
+
+
+def steps(training: Training, context: Context) -> Metrics:
+    """What each attempt does. A later one resumes from what the earlier ones stored."""
+    job = training.job
+    dataset = load(context, training.source)
+    engine = start_engine(context, job.model)
+    model, dataset = fit(context, job, engine, dataset)
+    metrics = evaluate(context, engine, model, dataset, job.test_fraction)
+    if job.output.predictions:
+        predict(context, job.output, engine, model, dataset, own_rows=True)
+    return metrics

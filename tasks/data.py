@@ -7,28 +7,28 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from relight.core.arrays import dense
+from relight.core.events import RowsCounted
 from relight.data.base import Block, Dataset, Source
-from relight.kernels.arrays import dense
-from relight.store.written import SAMPLE
-from relight.tasks.stage import Site, stage
+from relight.store.own_files import SAMPLE
+from relight.supervisor.context import Context
+from relight.supervisor.stage import stage
 
 SAMPLE_RUNS, SAMPLE_ROWS, SAMPLE_FEATURES = 8, 2000, 64
 
 
 @stage
-def load(site: Site, source: Source) -> Dataset:
-    site.enter("data")
-    if not site.folder.local or any("://" in path for path in source.paths[:1]):
-        site.hear_outages()
-    dataset = source.scan(site.map)
-    site.link.send("data", rows=dataset.rows)
+def load(context: Context, source: Source) -> Dataset:
+    context.enter("data")
+    dataset = source.scan(context.map)
+    context.send(RowsCounted(rows=dataset.rows))
     for notice in dataset.notices:
-        site.notify(notice)
+        context.notify(notice)
     return dataset
 
 
 @stage
-def keep_sample(site: Site, dataset: Dataset) -> None:
+def keep_sample(context: Context, dataset: Dataset) -> None:
     """A few rows from all over the data, for the report's plot."""
     edges = np.linspace(0, dataset.rows, SAMPLE_RUNS + 1).astype(int).tolist()
     blocks = [
@@ -37,8 +37,8 @@ def keep_sample(site: Site, dataset: Dataset) -> None:
         if start < stop
     ]
     buffer = io.BytesIO()
-    np.save(buffer, np.concatenate(site.map(_leading_features, blocks)))
-    site.folder.write(SAMPLE, buffer.getvalue())
+    np.save(buffer, np.concatenate(context.map(_leading_features, blocks)))
+    context.folder.write(SAMPLE, buffer.getvalue())
 
 
 def _leading_features(block: Block) -> NDArray[Any]:

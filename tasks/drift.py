@@ -7,19 +7,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from relight.core.drift import Drift, Histogram, describe_drift, measure_drift
+from relight.core.arrays import dense
 from relight.core.errors import InputError
+from relight.core.events import Drifted
 from relight.data.base import Block, Dataset
-from relight.engines.base import Model
-from relight.kernels.arrays import dense
-from relight.tasks.stage import Site, stage
+from relight.job.nightly_spec import PromotionSpec
+from relight.models.base import Model
+from relight.nightly.drift import Drift, Histogram, describe_drift, measure_drift
+from relight.supervisor.context import Context
+from relight.supervisor.stage import stage
 
 PLACES, ROWS_PER_PLACE, BYTES_PER_PLACE = 32, 512, 2**25
 MOST_FEATURES, MOST_VALUES = 4096, 2**24
 
 
 @stage
-def profile(site: Site, dataset: Dataset) -> dict[str, Any]:
+def profile(context: Context, dataset: Dataset) -> dict[str, Any]:
     """As JSON, to store with the model."""
     schema = dataset.schema
     labels = {feature.name for feature in schema.features if feature.categories is not None}
@@ -28,27 +31,28 @@ def profile(site: Site, dataset: Dataset) -> dict[str, Any]:
     columns = list(range(0, len(schema.features), -(-len(schema.features) // MOST_FEATURES)))
     return {
         name: Histogram.of(values, labels=name in labels).model_dump()
-        for name, values in _sample(site, dataset, columns).items()
+        for name, values in _sample(context, dataset, columns).items()
     }
 
 
 @stage
-def check_drift(site: Site, champion: Model, dataset: Dataset) -> list[Drift]:
+def check_drift(
+    context: Context, gate: PromotionSpec, champion: Model, dataset: Dataset
+) -> list[Drift]:
     """`dataset` is tonight's data as the champion reads it, so that its labels keep their codes."""
-    gate = site.job.promotion
     before = {name: Histogram(**each) for name, each in champion.extra.get("profile", {}).items()}
     columns = [index for index, name in enumerate(champion.feature_names) if name in before]
-    drift = measure_drift(before, _sample(site, dataset, columns), gate.drift_threshold)
+    drift = measure_drift(before, _sample(context, dataset, columns), gate.drift_threshold)
     if text := describe_drift(drift):
         moved = {each.feature: each.score for each in drift if each.drifted}
-        site.link.send("drift", text=text, features=moved)
+        context.send(Drifted(text=text, features=moved))
         if gate.on_drift == "fail":
             raise InputError(f'{text} To train all the same, set promotion.on_drift to "warn".')
-        site.notify(text)
+        context.notify(text)
     return drift
 
 
-def _sample(site: Site, dataset: Dataset, columns: list[int]) -> dict[str, NDArray[Any]]:
+def _sample(context: Context, dataset: Dataset, columns: list[int]) -> dict[str, NDArray[Any]]:
     schema = dataset.schema
     affordable = (
         BYTES_PER_PLACE / max(1, dataset.row_bytes),
@@ -60,7 +64,7 @@ def _sample(site: Site, dataset: Dataset, columns: list[int]) -> dict[str, NDArr
     else:
         edges = np.linspace(0, dataset.rows, PLACES + 1).astype(int).tolist()
         blocks = [dataset.block(start, start + rows) for start, _ in pairwise(edges)]
-    sample = np.concatenate(site.map(partial(_read, columns), blocks))
+    sample = np.concatenate(context.map(partial(_read, columns), blocks))
     names = [schema.features[column].name for column in columns]
     # The target comes last, if the data has it.
     return dict(zip([*names, schema.target.name if schema.target else ""], sample.T, strict=False))

@@ -1,75 +1,83 @@
 """Fit a model in segments, resuming from whatever the run's folder holds; then score it."""
 
 import time
-from collections.abc import Callable
 from typing import Any
 
 from relight.core.errors import StorageError
+from relight.core.events import Resumed
 from relight.core.fingerprints import fingerprint
 from relight.core.result import Metrics
 from relight.data.base import Dataset, Schema
 from relight.data.sources import open_for_model
-from relight.engines.base import CheckpointPace, Engine, Fit, FitRequest, Model
-from relight.engines.catalog import load_model, save_model
+from relight.job.spec import Job
+from relight.models.base import CheckpointPace, Engine, Fit, FitRequest, Model
+from relight.models.catalog import declaration_of
+from relight.models.declaration import Spec
+from relight.models.stored import engine_for, load_model, save_model
 from relight.store.bundle import MANIFEST, Bundle
-from relight.store.checkpoints import Checkpoint, Checkpoints
 from relight.store.generations import stamp_of
-from relight.store.written import CHECKPOINTS, MODEL
-from relight.tasks.data import load
-from relight.tasks.stage import Site, stage
+from relight.store.own_files import MODEL
+from relight.supervisor.context import Context
+from relight.supervisor.stage import stage
+from relight.tasks.data import keep_sample, load
 
 CHECKPOINT_SECONDS = 30.0
 SEGMENT_SECONDS = 20.0
 
 
+def start_engine(context: Context, spec: Spec) -> Engine:
+    engine = engine_for(context.compute, spec)
+    context.cleanup.callback(engine.close)
+    return engine
+
+
 def fit(
-    site: Site,
+    context: Context,
+    job: Job,
     engine: Engine,
     dataset: Dataset,
     *,
-    adjust: Callable[[Bundle], Bundle] = lambda state: state,
+    predecessor: Model | None = None,
     extra: dict[str, Any] | None = None,
 ) -> tuple[Model, Dataset]:
     """The stored model, fitted now unless an earlier run finished it, and its view of the data."""
-    site.enter("fit")
-    folder = site.folder / MODEL
+    if declaration_of(job.model).plots_inputs:
+        keep_sample(context, dataset)
+    context.enter("fit")
+    folder = context.folder / MODEL
     if folder.exists(MANIFEST):
         model = load_model(folder)
-        site.link.send("resumed", step=model.extra["steps"])
+        context.send(Resumed(step=model.extra["steps"]))
         if _reading(model.schema) != _reading(dataset.schema):  # Another release fitted it.
-            return model, load(site, open_for_model(site.job.data, model.schema))
+            return model, load(context, open_for_model(job.data, model.schema))
         if model.schema.id != dataset.schema.id:
             model = save_model(folder, model.spec, dataset.schema, model.state, model.extra)
         return model, dataset
-    stamp = stamp_of(site.folder)
-    fitting = _Fitting(site, engine, dataset, stamp)
-    while fitting.state is None:
+    fitting = _Fitting(context, job, engine, dataset)
+    while (state := fitting.state) is None:
         fit_segment(fitting)
-    site.rehearse("fit")
-    extra = {**(extra or {}), "fingerprint": stamp, "steps": fitting.step}
-    return save_model(folder, site.job.model, dataset.schema, adjust(fitting.state), extra), dataset
+    context.rehearse("fit")
+    if predecessor and predecessor.kind == job.model.kind:
+        state = predecessor.pass_on(state, dataset.schema)
+    extra = {**(extra or {}), "fingerprint": stamp_of(context.folder), "steps": fitting.step}
+    return save_model(folder, job.model, dataset.schema, state, extra), dataset
 
 
 class _Fitting:
-    def __init__(self, site: Site, engine: Engine, dataset: Dataset, stamp: str) -> None:
-        self.site, self.engine, self.dataset = site, engine, dataset
-        self.checkpoints = Checkpoints(site.folder / CHECKPOINTS, stamp, _reading(dataset.schema))
+    def __init__(self, context: Context, job: Job, engine: Engine, dataset: Dataset) -> None:
+        self.context, self.job, self.engine, self.dataset = context, job, engine, dataset
         self.steps: Fit | None = None
         self.step = 0
         self.state: Bundle | None = None
 
     def start(self) -> Fit:
-        site, job = self.site, self.site.job
-        unchanged = not self.dataset.schema.new_readings
-        checkpoint = self.checkpoints.latest(site.notify, read_as_in_format_1=unchanged)
-        if checkpoint:
-            self.step = checkpoint.step
-            site.link.send("resumed", step=checkpoint.step)
+        context, job, schema = self.context, self.job, self.dataset.schema
+        saved = context.restore(_reading(schema), read_as_in_format_1=not schema.new_readings)
+        self.step, resume = (saved.step, saved.state) if saved else (0, None)
         # A drill fires at a checkpoint, and should not have to wait for one.
-        drilled = site.drill and site.drill.moment == "fit"
+        drilled = context.drill and context.drill.moment == "fit"
         pace = CheckpointPace(job.recovery.checkpoint_every, 0 if drilled else CHECKPOINT_SECONDS)
-        resume = checkpoint.state if checkpoint else None
-        folder = site.folder / MODEL
+        folder = context.folder / MODEL
         return self.engine.fit(
             FitRequest(job.model, self.dataset, job.test_fraction, resume, pace, folder)
         )
@@ -78,7 +86,7 @@ class _Fitting:
 @stage
 def fit_segment(fitting: _Fitting) -> None:
     """Run to a checkpoint, or to the end. A retry starts again from the last checkpoint."""
-    site, began = fitting.site, time.monotonic()
+    context, began = fitting.context, time.monotonic()
     steps, fitting.steps = fitting.steps or fitting.start(), None
     while True:
         try:
@@ -87,25 +95,24 @@ def fit_segment(fitting: _Fitting) -> None:
             fitting.state = end.value
             return
         advanced, fitting.step = step.number > fitting.step, step.number
-        site.progress(step.number, step.total, whole_step=advanced, loss=step.loss)
+        context.progress(step.number, step.total, whole_step=advanced, loss=step.loss)
         if step.checkpoint:
             try:
-                fitting.checkpoints.save(Checkpoint(step.number, step.checkpoint))
+                context.checkpoint(step.number, step.checkpoint)
             except (OSError, StorageError):
                 steps.close()
                 raise
-            site.link.send("checkpoint", step=step.number)
-            if step.number > 0:
-                site.rehearse("fit")
             if time.monotonic() - began >= SEGMENT_SECONDS:
                 fitting.steps = steps
                 return
 
 
 @stage
-def evaluate(site: Site, engine: Engine, model: Model, dataset: Dataset) -> Metrics:
-    site.enter("evaluate")
-    return engine.evaluate(model, dataset, site.job.test_fraction)
+def evaluate(
+    context: Context, engine: Engine, model: Model, dataset: Dataset, test_fraction: float
+) -> Metrics:
+    context.enter("evaluate")
+    return engine.evaluate(model, dataset, test_fraction)
 
 
 def _reading(schema: Schema) -> str:

@@ -7,35 +7,44 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
-from dask.base import annotate
-from distributed import wait
 from prefect.context import FlowRunContext
 from prefect.settings import get_current_settings
 
-from relight.cluster.chunks import Chunks
 from relight.core.errors import RelightError
+from relight.core.events import ChunkDone
 from relight.data.base import Dataset
-from relight.engines.base import Engine, Model, Predictor
+from relight.inference.chunks import Chunks
+from relight.job.spec import OutputSpec
+from relight.models.base import Engine, Model, Predictor
 from relight.store.predictions import Predictions, Rows, unfinished
-from relight.tasks.records import flush_records
-from relight.tasks.stage import Site, stage
+from relight.supervisor.context import Context
+from relight.supervisor.record.flush import flush_records
+from relight.supervisor.stage import stage
 
 CHUNKS_PER_TASK, MOST_TASKS_PER_WORKER = 16, 8
 """A Prefect task is too heavy to spend one on each chunk."""
 
 
-def predict(site: Site, engine: Engine, model: Model, dataset: Dataset, *, own_rows: bool) -> None:
-    site.enter("predict")
-    predictions = Predictions.claim(site.folder)
+def predict(
+    context: Context,
+    output: OutputSpec,
+    engine: Engine,
+    model: Model,
+    dataset: Dataset,
+    *,
+    own_rows: bool,
+) -> None:
+    context.enter("predict")
+    predictions = Predictions.claim(context.folder)
     everything = [(0, dataset.rows)]
     finished = predictions.finished()
-    tally = _Tally(site, dataset.rows, finished)
+    tally = _Tally(context, dataset.rows, finished)
     if not unfinished(everything, finished):
         return
     predictor = engine.predictor(model, dataset, own_rows=own_rows)
-    wanted = unfinished(_ranges(site, dataset, predictor), finished)
-    device = site.plan.device if predictor.on_worker else "cpu"
-    share = math.ceil(len(wanted) / len(site.compute.workers))
+    wanted = unfinished(_ranges(context, output.chunk_rows, dataset, predictor), finished)
+    device = context.plan.device if predictor.on_worker else "cpu"
+    share = math.ceil(len(wanted) / len(context.compute.workers))
     size = math.ceil(share / min(math.ceil(share / CHUNKS_PER_TASK), MOST_TASKS_PER_WORKER))
     groups = [
         Chunks(
@@ -48,7 +57,7 @@ def predict(site: Site, engine: Engine, model: Model, dataset: Dataset, *, own_r
         for first in range(0, len(wanted), size)
     ]
     if predictor.on_worker:
-        _write_on_workers(site, groups, tally)
+        _write_on_workers(context, groups, tally)
     else:
         for chunks in groups:
             predict_chunks(chunks, tally)
@@ -57,12 +66,12 @@ def predict(site: Site, engine: Engine, model: Model, dataset: Dataset, *, own_r
 
 
 class _Tally:
-    def __init__(self, site: Site, total: int, finished: list[Rows]) -> None:
-        self._site, self._total = site, total
+    def __init__(self, context: Context, total: int, finished: list[Rows]) -> None:
+        self._context, self._total = context, total
         self._seen: set[Rows] = set()
         self._done = sum(stop - start for start, stop in finished)
         self._lock = threading.Lock()
-        site.progress(self._done, total, whole_step=False)
+        context.progress(self._done, total, whole_step=False)
 
     def add(self, rows: Rows) -> None:
         with self._lock:
@@ -70,15 +79,15 @@ class _Tally:
                 return
             self._seen.add(rows)
             self._done += rows[1] - rows[0]
-            self._site.link.send("chunk-done", start=rows[0], stop=rows[1])
-            self._site.progress(self._done, self._total, whole_step=True)
+            self._context.send(ChunkDone(start=rows[0], stop=rows[1]))
+            self._context.progress(self._done, self._total, whole_step=True)
 
     def rehearse(self, *more: Rows) -> None:
         """Add these chunks; then fire the drill, if any chunk is done."""
         for rows in more:
             self.add(rows)
         if self._seen:
-            self._site.rehearse("predict")
+            self._context.rehearse("predict")
 
 
 @stage
@@ -89,12 +98,15 @@ def predict_chunks(chunks: Chunks, tally: _Tally | None = None) -> None:
         chunks.write_on_worker()
 
 
-def _write_on_workers(site: Site, groups: Sequence[Chunks], tally: _Tally) -> None:
-    client, workers = site.compute.client, site.compute.workers
+def _write_on_workers(context: Context, groups: Sequence[Chunks], tally: _Tally) -> None:
+    from dask.base import annotate
+    from distributed import wait
+
+    client, workers = context.compute.client, context.compute.workers
     topic = groups[0].predictions.token
     client.subscribe_topic(topic, lambda event: tally.add((event[1][0], event[1][1])))
     pending: dict[Any, tuple[Any, Chunks]] = {}
-    recorded = _workers_reach_prefect(site)
+    recorded = _workers_reach_prefect(context)
     for chunks in groups:
         if recorded:
             with annotate(workers=workers):
@@ -103,13 +115,17 @@ def _write_on_workers(site: Site, groups: Sequence[Chunks], tally: _Tally) -> No
         else:
             future = client.submit(chunks.write_on_worker, workers=workers, pure=False)
             pending[future] = future, chunks
-    if recorded and (context := FlowRunContext.get()):
-        runner: Any = context.task_runner
-        site.cleanup.callback(runner.client.close)
-        site.cleanup.callback(client.run, flush_records, 5, workers=workers, on_error="ignore")
+    if recorded and (flow := FlowRunContext.get()):
+        runner: Any = flow.task_runner
+        context.cleanup.callback(runner.client.close)
+        context.cleanup.callback(client.run, flush_records, 5, workers=workers, on_error="ignore")
     while pending:
         with suppress(TimeoutError):
-            wait(list(pending), timeout=0.05 if site.drill else None, return_when="FIRST_COMPLETED")
+            wait(
+                list(pending),
+                timeout=0.05 if context.drill else None,
+                return_when="FIRST_COMPLETED",
+            )
         tally.rehearse()
         for future in [future for future in pending if future.done()]:
             outcome, chunks = pending.pop(future)
@@ -118,14 +134,15 @@ def _write_on_workers(site: Site, groups: Sequence[Chunks], tally: _Tally) -> No
     client.unsubscribe_topic(topic)
 
 
-def _workers_reach_prefect(site: Site) -> bool:
+def _workers_reach_prefect(context: Context) -> bool:
     """Workers on other hosts cannot report to a server on this one's loopback."""
     host = urlsplit(get_current_settings().api.url or "").hostname or ""
-    return site.job.cluster.local or not host.startswith(("127.", "localhost", "::1"))
+    return context.work.cluster.local or not host.startswith(("127.", "localhost", "::1"))
 
 
-def _ranges(site: Site, dataset: Dataset, predictor: Predictor) -> list[Rows]:
-    asked = site.job.output.chunk_rows
-    if asked is None or (site.plan.memory_scale < 1 and asked > predictor.chunk_rows):
+def _ranges(
+    context: Context, asked: int | None, dataset: Dataset, predictor: Predictor
+) -> list[Rows]:
+    if asked is None or (context.plan.memory_scale < 1 and asked > predictor.chunk_rows):
         return [(block.start, block.stop) for block in dataset.blocks(predictor.chunk_rows)]
     return [(start, min(start + asked, dataset.rows)) for start in range(0, dataset.rows, asked)]

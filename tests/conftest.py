@@ -2,21 +2,27 @@ import os
 
 import pytest
 
-from relight.flows.server import NO_TELEMETRY, start_server
+from relight.supervisor.server.process import NO_TELEMETRY, start_server
 from support.clusters import cpu_cluster, gpu_cluster
 from support.machine import has_gpu
-from support.s3 import s3, s3_server  # noqa: F401
 from support.wheel import build_wheel
 
+pytest_plugins = ["support.fixtures", "support.s3"]
 NO_CLOUD = {"AWS_ENDPOINT_URL": "http://127.0.0.1:9", "AWS_EC2_METADATA_DISABLED": "true"}
 """Without these, an S3 client goes to the public service and asks the cloud for credentials."""
+SERVERS = {"_shared_server", "s3_server", "wheel"}
+"""A test that needs one of these is slow, unless it is marked quick."""
 SLOWEST = (
     *("test_faults", "test_served", "test_clusters", "test_manual"),
     *("test_partition", "test_examples", "test_jobs"),
 )
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    for item in items:
+        if SERVERS.intersection(item.fixturenames) and not item.get_closest_marker("quick"):
+            item.add_marker(pytest.mark.slow)
     # Each file goes to whichever process is free, so the long ones must not come last.
     order = {name: index - len(SLOWEST) for index, name in enumerate(SLOWEST)}
     items.sort(key=lambda item: order.get(item.path.stem, 0))

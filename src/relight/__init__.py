@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from relight.api import load_model, predict, run
     from relight.core.errors import InputError, RelightError, RunFailedError
-    from relight.core.job import Job
-    from relight.core.job_file import load_job
     from relight.core.result import Result
-    from relight.engines.graph import load_graph
+    from relight.job.file import load_job
+    from relight.job.spec import Job
+    from relight.models.knn.graph import load_graph
+    from relight.supervisor.function import checkpoint, restore, supervised
 
 __all__ = [
     "InputError",
@@ -20,25 +21,29 @@ __all__ = [
     "RelightError",
     "Result",
     "RunFailedError",
+    "checkpoint",
     "load_graph",
     "load_job",
     "load_model",
     "predict",
+    "restore",
     "run",
+    "supervised",
 ]
 
 # Imported on first use, so that `relight --help` and every worker start quickly.
 _MODULES = {
     "InputError": "core.errors",
-    "Job": "core.job",
+    "Job": "job.spec",
     "RelightError": "core.errors",
     "Result": "core.result",
     "RunFailedError": "core.errors",
-    "load_graph": "engines.graph",
-    "load_job": "core.job_file",
+    "load_graph": "models.knn.graph",
+    "load_job": "job.file",
     "load_model": "api",
     "predict": "api",
     "run": "api",
+    **dict.fromkeys(("supervised", "checkpoint", "restore"), "supervisor.function"),
 }
 
 

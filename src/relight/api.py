@@ -8,15 +8,16 @@ from pydantic import SecretStr
 
 from relight.core.credentials import without_credentials
 from relight.core.error_secrets import redacting_errors
-from relight.core.job import Job
-from relight.core.job_file import load_job, parse_job
 from relight.core.redact import redact_values
 from relight.core.result import Result
-from relight.engines import catalog
-from relight.engines.base import Model
-from relight.flows import prepare
-from relight.flows.launch import launch
-from relight.flows.work import Work
+from relight.inference.prediction import Prediction, model_folder, prepare_prediction
+from relight.job.file import load_job, parse_job
+from relight.job.secrets import without_secrets
+from relight.job.spec import Job
+from relight.job.work import Training, prepare_training
+from relight.models import stored
+from relight.models.base import Model
+from relight.supervisor.server.launch import launch
 
 Location = str | os.PathLike[str]
 OnEvent = Callable[[dict[str, Any]], None]
@@ -44,9 +45,8 @@ def run(
         job = load_job(job, overrides)
     else:
         job = parse_job(dict(job), overrides)
-    prepare.prepare_drill(drill, job)
     parameters = job.model_dump(exclude={"schedule", "promotion"}) | {"drill": drill}
-    return _launch(prepare.prepare_training(job), parameters, on_event)
+    return _launch("train", prepare_training(job, drill), parameters, on_event)
 
 
 @redacting_errors
@@ -63,22 +63,25 @@ def predict(
     `data` is a path, or a job's `[data]` table as a dict.
     """
     tables = {"data": dict(data) if isinstance(data, Mapping) else {"path": os.fspath(data)}}
-    work = prepare.prepare_prediction(_located(model), tables, _with_output(overrides, out))
-    parameters = work.job.model_dump(include={"data", "cluster", "recovery", "output"})
-    return _launch(work, parameters | {"model": work.model.url}, on_event)
+    prediction = prepare_prediction(_located(model), tables, _with_output(overrides, out))
+    parameters = prediction.job.model_dump(include={"data", "cluster", "recovery", "output"})
+    return _launch("predict", prediction, parameters | {"model": prediction.model.url}, on_event)
 
 
 @redacting_errors
 def load_model(path: Location) -> Model:
     """Open a model's folder, its run's folder, or `name@champion`. This needs no cluster."""
-    return catalog.load_model(prepare.model_folder(_located(path)))
+    return stored.load_model(model_folder(_located(path)))
 
 
-def _launch(work: Work, parameters: dict[str, Any], on_event: OnEvent | None) -> Result:
-    url = (work.job.output.path or "").rstrip("/")
+def _launch(
+    flow: str, prepared: Training | Prediction, parameters: dict[str, Any], on_event: OnEvent | None
+) -> Result:
+    url = (prepared.job.output.path or "").rstrip("/")
     if url != (public := without_credentials(url)):
         _outputs[public] = SecretStr(url)
-    return launch(work, parameters, on_event and (lambda event: on_event(redact_values(event))))
+    listener = on_event and (lambda event: on_event(redact_values(event)))
+    return launch(flow, prepared, without_secrets(parameters), listener)
 
 
 def _located(path: Location) -> str:

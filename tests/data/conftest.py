@@ -1,9 +1,10 @@
 import pytest
 
-from relight.core.data_spec import FilesData
-from relight.core.job import Job
-from relight.data.scanning import in_this_process
-from relight.data.sources import open_for_model, open_source
+from relight.data.readers.scanning import in_this_process
+from relight.data.sources import open_for_model
+from relight.data.spec import FilesData
+from relight.job.spec import Job
+from relight.job.work import open_source
 
 
 class Reading:
@@ -78,19 +79,19 @@ def as_if_large(monkeypatch):
     sizes = {
         "file_source.SMALL_BYTES": 0,
         "file_source.SAMPLE_ROWS": 5,
-        "csv.parts.PART_BYTES": 700,
-        "csv.parts.PIECE_BYTES": 200,
-        "csv.parts.PIECE_ROWS": 1,
-        "csv.parts.SAMPLE_BYTES": 150,
-        "scanning.PARTS_PER_WAVE": 3,
-        "parquet.STEP_BYTES": 500,
-        "parquet.PART_BYTES": 2000,
-        "arrays.parts.PART_BYTES": 500,
-        "arrays.parts.COLUMN_STEP": 17,
-        "arrays.matrices.STEP_BYTES": 200,
-        "arrays.matrices.ENTRIES_PER_STEP": 30,
-        "arrays.matrices.ENTRIES_PER_BAND": 20,
-        "arrays.numpy_files.CHUNK_BYTES": 64,
+        "readers.csv.parts.PART_BYTES": 700,
+        "readers.csv.parts.PIECE_BYTES": 200,
+        "readers.csv.parts.PIECE_ROWS": 1,
+        "readers.csv.parts.SAMPLE_BYTES": 150,
+        "readers.scanning.PARTS_PER_WAVE": 3,
+        "readers.parquet.STEP_BYTES": 500,
+        "readers.parquet.PART_BYTES": 2000,
+        "readers.arrays.parts.PART_BYTES": 500,
+        "readers.arrays.parts.COLUMN_STEP": 17,
+        "readers.arrays.matrices.STEP_BYTES": 200,
+        "readers.arrays.matrices.ENTRIES_PER_STEP": 30,
+        "readers.arrays.matrices.ENTRIES_PER_BAND": 20,
+        "readers.arrays.numpy_files.CHUNK_BYTES": 64,
     }
     for name, size in sizes.items():
         monkeypatch.setattr(f"relight.data.{name}", size)

@@ -7,10 +7,9 @@ import pyarrow.parquet as pq
 import pytest
 from scipy import sparse
 
+from relight.core.arrays import dense
 from relight.core.errors import InputError
-from relight.data.arrays import numpy_files
-from relight.kernels.arrays import dense
-from support.machine import real_data
+from relight.data.readers.arrays import numpy_files
 
 RANDOM = np.random.default_rng(0)
 X = (RANDOM.normal(size=(60, 6)) * (RANDOM.random((60, 6)) < 0.5)).astype(np.float32)
@@ -184,11 +183,3 @@ def test_lists_of_unequal_length_are_refused(tmp_path, read, any_size):
     pq.write_table(pa.table({"v": [[1.0, 2.0]] * 90 + [[1.0], [1.0, 2.0, 3.0]]}), tmp_path / "x.pq")
     with pytest.raises(InputError, match=r"(?=.*x\.pq).*Column 'v' has"):
         read(tmp_path / "x.pq", "pca")
-
-
-def test_pbmc_has_its_known_variances(read):
-    reading = read(real_data("pbmc.h5ad"), "pca", id="index")
-    assert reading.features.shape == (700, 765)
-    assert reading.dataset.row_bytes == pytest.approx(174_400 * 8 / 700 + 4)
-    variances = np.linalg.eigvalsh(np.cov(reading.features.toarray().T))[::-1]
-    np.testing.assert_allclose(variances[:3], [62.27896, 25.61467, 12.76770], rtol=1e-5)

@@ -5,11 +5,12 @@ import pytest
 from scipy import stats
 from scipy.spatial.distance import pdist
 
-from relight.core.data_spec import BlobsData
 from relight.core.errors import InputError
-from relight.core.job import Job
 from relight.data.blobs import centres
-from relight.data.sources import open_for_model, open_source
+from relight.data.sources import open_for_model
+from relight.data.spec import BlobsData
+from relight.job.spec import Job
+from relight.job.work import open_source
 
 
 def blobs(model=None, **data):

@@ -12,7 +12,7 @@ import zipfile
 import pyarrow as pa
 import pytest
 
-from support.machine import real_data
+from support.samples import animals, trips
 
 HEADER = ["city", "price", "when", "count", "kind"]
 CITIES = ["Zürich", "Paris, Texas", 'The "Hub"', "Two\nlines", "a;b|c", ""]
@@ -170,13 +170,13 @@ def test_a_named_encoding(read, write):
     assert read(path, target="y", encoding="Shift-JIS").column("ポート") == ["ポ", "表"]
 
 
-@pytest.mark.parametrize(("name", "target"), [("penguins.csv", "species"), ("taxis.csv", "total")])
-def test_real_data_saved_by_a_european_spreadsheet(name, target, read, write):
-    header, *rows = csv.reader(real_data(name).read_text().splitlines())
+@pytest.mark.parametrize(("sample", "target"), [(animals, "species"), (trips, "total")])
+def test_a_table_saved_by_a_european_spreadsheet(sample, target, read, write, tmp_path):
+    header, *rows = csv.reader(sample(tmp_path).read_text().splitlines())
     local = [
         [grouped(cell).translate(SWAP) if re.fullmatch(r"[\d.]+", cell) else cell for cell in row]
         for row in rows
     ]
     text = "Export;;\r\n\r\n" + saved(local, [cell.title() for cell in header], ";")
     path = write(gzip.compress(text.encode("utf-16"), 1), "export.csv.gz")
-    assert read(path, target=target).result == read(real_data(name), target=target).result
+    assert read(path, target=target).result == read(sample(tmp_path), target=target).result

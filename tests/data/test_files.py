@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 from relight.core.errors import InputError
-from relight.data.csv.text_file import TextFile
-from relight.data.sources import open_source
+from relight.data.readers.csv.text_file import TextFile
+from relight.job.work import open_source
 
 NUMBERS = "x,y\n" + "".join(f"{i},{i * i}\n" for i in range(300))
 
@@ -144,7 +144,7 @@ def test_gzip_is_inflated_once_for_blocks_in_order(read, write, as_if_large, mon
     dataset = read(write(gzip.compress(NUMBERS.encode())), "kmeans").dataset
     opened, chunks = [], TextFile.chunks
     monkeypatch.setattr(TextFile, "chunks", lambda text: opened.append(text) or chunks(text))
-    monkeypatch.setattr("relight.data.cursors._idle", {})
+    monkeypatch.setattr("relight.data.readers.cursors._idle", {})
     rows = [block.read().features[:, 0] for block in dataset.blocks(7)]
     assert np.concatenate(rows).tolist() == list(range(300))
     assert len(opened) == 1

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from relight.core.job import Job
-from relight.data.frames import cudf_frame
-from relight.data.sources import open_source
+from relight.job.spec import Job
+from relight.job.work import open_source
+from relight.models.xgboost.frames import cudf_frame
 
 pytestmark = pytest.mark.gpu
 

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from relight.core.errors import InputError
-from support.machine import real_data
+from support.samples import animals
 
 pytestmark = pytest.mark.usefixtures("any_size")
 
@@ -174,10 +174,10 @@ def test_parquet_types(read, tmp_path):
 
 
 def test_parquet_reads_as_its_csv_does(read, tmp_path):
-    frame = pd.read_csv(real_data("penguins.csv")).set_axis(np.arange(344) ** 2)
+    frame = pd.read_csv(animals(tmp_path)).set_axis(np.arange(344) ** 2)
     frame.to_parquet(tmp_path / "x.parquet", row_group_size=100)
     parquet, text = (
-        read(path, target="species") for path in (tmp_path / "x.parquet", real_data("penguins.csv"))
+        read(path, target="species") for path in (tmp_path / "x.parquet", animals(tmp_path))
     )
     assert (parquet.result, parquet.schema) == (text.result, text.schema)
     assert parquet.batch.split.tolist() == text.batch.split.tolist()

@@ -3,8 +3,8 @@
 import pytest
 
 import relight
-from relight.cli.jobs import DEMO
-from relight.core.job_file import parse_job
+from relight.job.demo import DEMO
+from relight.job.file import parse_job
 from support.machine import ROOT
 from support.manual import blocks, python
 from support.runs import Command

@@ -9,12 +9,16 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pandas as pd
 import pytest
-from pydantic import BaseModel
 
 import relight
 from relight.cli.arguments import build_parser
-from relight.core import data_spec, job, model_spec, nightly_spec
-from relight.core.job_file import parse_job
+from relight.cluster.spec import ClusterSpec, TLSSpec
+from relight.data.spec import BlobsData, FilesData
+from relight.job.file import parse_job
+from relight.job.nightly_spec import PromotionSpec, ScheduleSpec
+from relight.job.spec import OutputSpec
+from relight.models.catalog import DECLARATIONS
+from relight.supervisor.spec import RecoverySpec
 from support.machine import ROOT
 from support.manual import PAGES, blocks, python, shell
 from support.runs import read_predictions
@@ -78,12 +82,9 @@ def test_every_command_parses():
 
 
 def test_every_key_of_a_job_is_described():
-    tables = [
-        table
-        for module in (data_spec, job, model_spec, nightly_spec)
-        for table in vars(module).values()
-        if isinstance(table, type) and issubclass(table, BaseModel)
-    ]
+    specs = [each.spec for each in DECLARATIONS.values()]
+    tables = [relight.Job, BlobsData, FilesData, ClusterSpec, TLSSpec, RecoverySpec, OutputSpec]
+    tables += [ScheduleSpec, PromotionSpec, *specs]
     keys = {key for table in tables for key in table.model_fields}
     assert [key for key in keys if not re.search(rf"[`.\[]{key}[`\] ]|\b{key} = ", MANUAL)] == []
 

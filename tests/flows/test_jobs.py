@@ -10,24 +10,24 @@ import pytest
 
 import relight
 from relight.store.folder import Folder
-from support.machine import real_data
 from support.runs import Command, read_predictions, write_job
+from support.samples import animals, far_clusters
 
 pytestmark = pytest.mark.usefixtures("prefect_url")
 
 ON_CPUS = {"device": "cpu"}
 
 
-def test_penguins_train_and_a_stored_model_predicts_new_files(tmp_path):
-    penguins = real_data("penguins.csv")
+def test_a_table_trains_and_a_stored_model_predicts_new_files(tmp_path):
+    source = animals(tmp_path)
     job = write_job(
-        tmp_path / "penguins.toml",
-        data={"path": penguins, "target": "species"},
+        tmp_path / "animals.toml",
+        data={"path": source, "target": "species"},
         model={"kind": "xgboost"},
         cluster=ON_CPUS,
     )
     trained = Command("run", job, out=tmp_path / "trained").finish()
-    assert trained.result["name"] == "penguins"
+    assert trained.result["name"] == "animals"
     assert trained.result["metrics"]["accuracy"] >= 0.97
     assert len(trained.stdout.splitlines()) <= 6
     assert "WARNING" not in trained.stderr and "INFO" not in trained.stderr
@@ -39,7 +39,7 @@ def test_penguins_train_and_a_stored_model_predicts_new_files(tmp_path):
     assert trained.flow_runs()[1]["name"].startswith("1: xgboost on cpu")
     trained.assert_left_nothing()
 
-    table = pd.read_csv(penguins)
+    table = pd.read_csv(source)
     shuffled = (
         table.drop(columns="species").iloc[:, ::-1].assign(tag=[f"p{i}" for i in table.index])
     )
@@ -54,9 +54,10 @@ def test_penguins_train_and_a_stored_model_predicts_new_files(tmp_path):
     assert relight.load_model(trained.out).predict(shuffled)["prediction"].tolist() == expected
 
 
-def test_s1_from_python_and_changed_parameters_start_afresh(tmp_path):
+def test_a_run_from_python_and_changed_parameters_start_afresh(tmp_path):
+    path, inertia = far_clusters(tmp_path)
     job = {
-        "data": {"path": real_data("s1.csv"), "features": ["x", "y"], "target": "label"},
+        "data": {"path": path, "features": ["x", "y"], "target": "label"},
         "model": {"kind": "kmeans", "n_clusters": 15},
         "cluster": ON_CPUS,
     }
@@ -75,8 +76,8 @@ def test_s1_from_python_and_changed_parameters_start_afresh(tmp_path):
     )
     assert (ran.returncode, ran.stderr) == (0, "")
     first, second = map(json.loads, ran.stdout.splitlines())
-    assert first["metrics"]["inertia"] == pytest.approx(8.9176e12, rel=1e-4)
-    assert first["metrics"]["adjusted_rand"] == pytest.approx(0.995, abs=0.002)
+    assert first["metrics"]["inertia"] == pytest.approx(inertia, rel=1e-4)
+    assert first["metrics"]["adjusted_rand"] == pytest.approx(1, abs=0.002)
     assert second["attempts"][0]["resumed_from"] is None
     assert any("changed" in notice for notice in second["notices"])
     assert read_predictions(out)["prediction"].nunique() == 3

@@ -8,10 +8,11 @@ from scipy import sparse
 
 from relight.cli.arguments import build_parser
 from relight.cli.main import _run
-from relight.core.job_file import parse_job
-from relight.core.promotion import judge
-from relight.data.scanning import in_this_process
-from relight.tasks.compare import compare
+from relight.data.readers.scanning import in_this_process
+from relight.job.file import parse_job
+from relight.job.nightly_spec import PromotionSpec
+from relight.nightly.gate import judge
+from relight.tasks.champion import compare
 from relight.tasks.drift import check_drift, profile
 from support.clusters import compute_on
 from support.engines import ArrayDataset, clustered, exact_neighbors, fit
@@ -25,12 +26,11 @@ def job_for(model):
     return parse_job({"data": {"kind": "blobs", "test_fraction": 0.3}, "model": model})
 
 
-def site_for(job):
-    def ignore(*_, **__):
-        return None
+def ignore(*_):
+    return None
 
-    link = SimpleNamespace(send=ignore)
-    return SimpleNamespace(job=job, map=in_this_process, enter=ignore, notify=ignore, link=link)
+
+CONTEXT = SimpleNamespace(map=in_this_process, enter=ignore, notify=ignore, send=ignore)
 
 
 @pytest.fixture
@@ -47,7 +47,7 @@ def gate(cpu_client, tmp_path):
             fitted.model.extra["test_fraction"] = 0.3
             models.append(fitted.model)
         job, tonight = job_for(challenger[0]), challenger[1]
-        found = compare.fn(site_for(job), fitted.engine, models, (tonight, reread or tonight))
+        found = compare.fn(CONTEXT, job, fitted.engine, models, (tonight, reread or tonight))
         return judge(found, job.promotion, job.model.kind)
 
     return decide
@@ -115,12 +115,12 @@ def test_fewer_components_for_the_same_share_are_no_loss(gate):
 
 
 def test_drift_is_seen_in_any_column_of_wide_data():
-    x, site = RANDOM.normal(size=(500, 600)), site_for(job_for({"kind": "pca"}))
+    x = RANDOM.normal(size=(500, 600))
     names = [f"x{index}" for index in range(600)]
-    stored = profile.fn(site, ArrayDataset(x))
+    stored = profile.fn(CONTEXT, ArrayDataset(x))
     champion = SimpleNamespace(extra={"profile": stored}, feature_names=names)
     x[:, 301] += 2
-    drift = check_drift.fn(site, champion, ArrayDataset(x))
+    drift = check_drift.fn(CONTEXT, PromotionSpec(), champion, ArrayDataset(x))
     assert [each.feature for each in drift if each.drifted] == ["x301"]
 
 

@@ -3,13 +3,13 @@ from datetime import UTC, date, datetime
 import numpy as np
 import pytest
 
-from relight.core.dated_paths import day_of, fill_dates
-from relight.core.drift import Drift, Histogram, measure_drift
 from relight.core.errors import InputError
-from relight.core.job_file import parse_job
-from relight.core.nightly_spec import PromotionSpec
-from relight.core.promotion import Comparison, judge
-from relight.flows.night import check_nightly
+from relight.job.dated_paths import day_of, fill_dates
+from relight.job.file import parse_job
+from relight.job.nightly_spec import PromotionSpec
+from relight.nightly.drift import Drift, Histogram, measure_drift
+from relight.nightly.gate import Comparison, judge
+from relight.nightly.night import check_nightly
 
 JOB = {"data": {"kind": "blobs"}, "model": {"kind": "kmeans"}}
 DRIFTED = [Drift(feature="x", score=1, drifted=True)]

@@ -6,7 +6,6 @@ import shutil
 import time
 from datetime import date
 from pathlib import Path
-from types import SimpleNamespace
 from uuid import uuid4
 
 import numpy as np
@@ -18,14 +17,15 @@ import relight
 from relight.cli.arguments import build_parser
 from relight.cli.main import _run
 from relight.core.errors import InputError
-from relight.core.job_file import parse_job
 from relight.core.result import Result
-from relight.data.held_out import FRACTION, Marked, common_rows
-from relight.data.scanning import in_this_process
-from relight.flows.night import prepare_night, reason_to_skip, with_champion
-from relight.store.registry import Registry, open_registry
+from relight.data.readers.scanning import in_this_process
+from relight.flows.retrain import steps
+from relight.job.file import parse_job
+from relight.nightly.common_rows import FRACTION, Marked, common_rows
+from relight.nightly.night import prepare_night
+from relight.nightly.registry import Registry, open_registry
 from relight.store.run_folder import RunFolder
-from relight.tasks.stage import Site
+from relight.supervisor.context import Context
 from support.clusters import compute_on
 from support.engines import clustered, file_dataset
 
@@ -52,32 +52,30 @@ def home(empty_registry, tmp_path, monkeypatch):
 def night(cpu_client, home, tmp_path, monkeypatch):
     """Runs one, and returns its promotion.json, or why it was skipped."""
     monkeypatch.setattr(Task, "__call__", lambda task, *args, **kwargs: task.fn(*args, **kwargs))
-    monkeypatch.setattr("relight.flows.record.ui.show_promotion", lambda *_: None)
 
     def run(table, model, *, day=1, meanwhile=lambda: None, **changes):
         table.to_parquet(tmp_path / f"2030-01-{day:02}.parquet")
         tables = {"name": "m", "data": {"path": f"{tmp_path}/{{date}}.parquet"}, "model": model}
         changes = {key.replace("__", "."): value for key, value in changes.items()}
         job = parse_job(tables, {"output.predictions": False, **changes})
-        work, run_id = prepare_night(job, date(2030, 1, day)), str(uuid4())
+        tonight, run_id = prepare_night(job, date(2030, 1, day)), str(uuid4())
         with open_registry() as registry:
-            if why := reason_to_skip(work, registry, run_id):
+            if why := tonight.reason_to_skip(registry, run_id):
                 return why
-            work = with_champion(work, registry)
+            work = (tonight := tonight.with_champion(registry)).work
         engine = "xgboost" if model["kind"] == "xgboost" else "blockwise"
-        compute, path = compute_on(cpu_client, engine), work.job.output.path
+        compute, path = compute_on(cpu_client, engine), work.output
         with RunFolder.open(
             path, kind="train", answer=work.fingerprint, flow_run_id=run_id, basis=work.basis
         ) as run:
-            link = SimpleNamespace(send=lambda *_, **__: None)
-            site = Site(work.job, compute.plan, run.workspace, tmp_path, link, None)
-            site.compute = compute
-            with site.cleanup:
-                work.run(site)
+            context = Context(work, compute.plan, run.workspace, lambda _: None)
+            context.compute = compute
+            with context.cleanup:
+                gate = steps(tonight, context)
             run.publish()
             meanwhile()
             result = Result(name="m", status="completed", path=path, flow_run_id=run_id)
-            work.conclude(run.folder, result)
+            tonight.register(gate, run.folder, result)
             run.write_result(result)
             return json.loads(run.folder.read("promotion.json"))
 

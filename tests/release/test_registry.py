@@ -22,10 +22,10 @@ import relight
 from relight.cli.arguments import build_parser
 from relight.cli.main import _run
 from relight.core.errors import RelightError
-from relight.core.promotion import Promotion
-from relight.flows.server import is_listening, reserved_port
+from relight.nightly.gate import Promotion
+from relight.nightly.registry import Origin, open_registry
 from relight.store.folder import Folder
-from relight.store.registry import Origin, open_registry
+from relight.supervisor.server.process import is_listening, reserved_port
 from support.runs import wait_for
 
 GATE = Promotion(challenger={"accuracy": 0.9}, promoted=True, reason="Better.")

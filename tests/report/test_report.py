@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from functools import partial
 from html.parser import HTMLParser
 
 import numpy as np
@@ -10,11 +11,14 @@ import pytest
 from markdown_it import MarkdownIt
 
 from relight.core.evidence import Diagnosis, MemorySample
-from relight.core.model_spec import KMeansSpec, PCASpec, XGBoostSpec
 from relight.core.plan import Plan
 from relight.core.result import Attempt, CheckResult, Result
 from relight.data.base import Feature, Schema
-from relight.engines.catalog import save_model
+from relight.job.results import describe_results
+from relight.models.kmeans.declaration import KMeansSpec
+from relight.models.pca.declaration import PCASpec
+from relight.models.stored import save_model
+from relight.models.xgboost.declaration import XGBoostSpec
 from relight.report.markdown import (
     escape_markdown,
     failure_markdown,
@@ -72,7 +76,7 @@ def report(path, result, spec=None, state=None, names=("x", "y"), predictions=No
     if predictions:
         with (folder / "predictions").create("part-0.parquet") as file:
             pq.write_table(pa.table(predictions), file)
-    write_report(folder)
+    write_report(folder, partial(describe_results, spec.kind if spec else "kmeans"))
     return Page(folder.read("report.html").decode())
 
 

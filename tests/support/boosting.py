@@ -5,8 +5,8 @@ import time
 import numpy as np
 
 from relight.core.errors import InputError
-from relight.core.model_spec import XGBoostSpec
 from relight.data.base import Feature
+from relight.models.xgboost.declaration import XGBoostSpec
 from support.clusters import compute_on
 from support.engines import ArrayBlock, ArrayDataset, fit
 

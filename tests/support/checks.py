@@ -8,21 +8,23 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+from relight.cluster.checks.context import CheckContext
 from relight.cluster.checks.probes import xgboost_collective
-from relight.cluster.checks.suite import CheckContext, run_checks
-from relight.core.job import Job
-
-BLOBS = {"kind": "blobs", "n_samples": 100}
+from relight.cluster.checks.suite import run_checks
+from relight.models.catalog import DECLARATIONS
 
 
-def job_of(kind):
-    return Job.model_validate({"data": BLOBS, "model": {"kind": kind}})
+def engine_of(name, kind=None):
+    kind = kind or ("xgboost" if name == "xgboost" else "kmeans")
+    return next(each for each in DECLARATIONS[kind].engines if each.name == name)
 
 
-def checked(compute, *, job=None, paths=(), output=None, everything=False, patience=1.0):
+def checked(compute, *, kind=None, paths=(), output=None, everything=False, patience=1.0):
     """Results by name."""
     announced = []
-    context = CheckContext(compute, job, list(paths), output, patience)
+    context = CheckContext(
+        compute, engine_of(compute.plan.engine, kind), list(paths), output, patience
+    )
     results = run_checks(context, everything=everything, on_result=announced.append)
     assert sorted(announced, key=results.index) == results
     return {result.name: result for result in results}

@@ -33,7 +33,7 @@ def gpu_cluster(**options):
 def compute_on(
     client, engine, device="cpu", *, n_workers=None, memory=2**31, notices=None, **plan_fields
 ):
-    from relight.engines.base import Compute
+    from relight.cluster.compute import Compute
 
     workers = sorted(client.nthreads())[:n_workers]
     plan = Plan(engine=engine, device=device, protocol="tcp", n_workers=len(workers), **plan_fields)

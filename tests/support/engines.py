@@ -6,10 +6,10 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
+from relight.core import arrays
 from relight.data.base import Batch, Block, Dataset, Feature, Schema, Target
-from relight.engines.base import CheckpointPace, FitRequest
-from relight.engines.catalog import engine_for, load_model, save_model
-from relight.kernels import arrays
+from relight.models.base import CheckpointPace, FitRequest
+from relight.models.stored import engine_for, load_model, save_model
 from relight.store.bundle import load_bundle, save_bundle
 from relight.store.folder import Folder
 
@@ -58,8 +58,8 @@ class ArrayDataset(Dataset):
 
 
 def file_dataset(path, model, **data):
-    from relight.core.job import Job
-    from relight.data.sources import open_source
+    from relight.job.spec import Job
+    from relight.job.work import open_source
 
     job = Job(data={"kind": "files", "path": str(path), **data}, model=model)
     return open_source(job).scan(lambda function, items: [function(item) for item in items])

@@ -108,7 +108,7 @@ class Command:
         (process,) = [
             child
             for child in psutil.Process(self.process.pid).children()
-            if "relight.flows.attempt.process" in child.cmdline()
+            if "relight.supervisor.attempt.process" in child.cmdline()
         ]
         return process
 
@@ -120,7 +120,7 @@ class Command:
         from relight.cluster.credentials import KEY_FILE, tls_config
 
         words = self.attempt_process().cmdline()
-        scratch = Path(words[words.index("relight.flows.attempt.process") + 1])
+        scratch = Path(words[words.index("relight.supervisor.attempt.process") + 1])
         with dask.config.set(tls_config(scratch / KEY_FILE)):
             return Client(self.events("cluster-up")[-1]["scheduler"], set_as_default=False)
 

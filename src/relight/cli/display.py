@@ -6,7 +6,20 @@ from rich.panel import Panel
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 
 from relight.cli.terminal import Terminal
-from relight.core.plan import Plan
+from relight.core.events import (
+    AttemptFailed,
+    AttemptStarted,
+    Checked,
+    DrillFired,
+    Finished,
+    Logged,
+    Notice,
+    Progressed,
+    Queued,
+    Resumed,
+    StageEntered,
+    parse_event,
+)
 from relight.core.result import Result
 from relight.report.wording import counted, duration, figure
 
@@ -39,40 +52,35 @@ class Display:
         if not self._bars.disable:
             self._bars.stop()
 
-    def show(self, event: dict[str, Any]) -> None:
-        match event["event"]:
-            case "attempt-started":
-                self._say(f"Attempt {event['attempt']}: {Plan(**event['plan']).label}", "bold")
+    def show(self, fields: dict[str, Any]) -> None:
+        match event := parse_event(fields):
+            case AttemptStarted():
+                self._say(f"Attempt {fields['attempt']}: {event.plan.label}", "bold")
                 self._begin("start")
-            case "stage":
-                self._begin(event["stage"])
-            case "progress" if self._bar is not None:
-                detail = f"{event['done']:,}/{event['total']:,}"
-                if event["loss"] is not None:
-                    detail += f"  loss {event['loss']:.6g}"
-                self._bars.update(
-                    self._bar, completed=event["done"], total=event["total"], detail=detail
-                )
-            case "resumed":
-                self._say(f"Resuming from step {event['step']}.")
-            case "drill":
-                self._say(f"Drill: {event['fault']}.", "magenta")
-            case "notice" | "queued":
-                self._say(event["text"], "yellow")
-            case "check" if event["check"]["status"] == "warn":
-                check = event["check"]
-                self._say(f"{check['name']}: {check['evidence']} {check['fix']}", "yellow")
-            case "attempt-failed":
+            case StageEntered():
+                self._begin(event.stage)
+            case Progressed() if self._bar is not None:
+                detail = f"{event.done:,}" + (f"/{event.total:,}" if event.total else "")
+                if event.loss is not None:
+                    detail += f"  loss {event.loss:.6g}"
+                self._bars.update(self._bar, completed=event.done, total=event.total, detail=detail)
+            case Resumed():
+                self._say(f"Resuming from step {event.step}.")
+            case DrillFired():
+                self._say(f"Drill: {event.fault}.", "magenta")
+            case Notice() | Queued():
+                self._say(event.text, "yellow")
+            case Checked(check=check) if check.status == "warn":
+                self._say(f"{check.name}: {check.evidence} {check.fix}", "yellow")
+            case AttemptFailed():
                 self._end(detail="failed")
-                seen = "".join(f"\n  {line}" for line in event["evidence"][:3])
-                self._say(f"Attempt {event['attempt']} failed: {event['cause']}{seen}", "red")
-                self._say(event["remedy"])
-            case "finished":
-                self._end(
-                    **({"completed": 1, "total": 1} if event["status"] == "completed" else {})
-                )
-            case "log" if self._verbose:
-                self._say(event["line"], "dim")
+                seen = "".join(f"\n  {line}" for line in event.evidence[:3])
+                self._say(f"Attempt {fields['attempt']} failed: {event.cause}{seen}", "red")
+                self._say(event.remedy)
+            case Finished():
+                self._end(**({"completed": 1, "total": 1} if event.status == "completed" else {}))
+            case Logged() if self._verbose:
+                self._say(event.line, "dim")
 
     def _begin(self, stage: str) -> None:
         if stage != self._stage:

@@ -6,13 +6,15 @@ from rich.table import Table
 from rich.text import Text
 
 from relight.cli.display import Display
-from relight.cli.jobs import DEMO, overrides
+from relight.cli.jobs import overrides
 from relight.cli.terminal import Terminal, say_json
 from relight.core.errors import RunFailedError
-from relight.core.job_file import load_job, parse_job
 from relight.core.result import CheckResult
-from relight.flows.launch import launch
-from relight.flows.prepare import prepare_checkup
+from relight.job.demo import DEMO
+from relight.job.file import load_job, parse_job
+from relight.job.secrets import without_secrets
+from relight.job.work import prepare_checkup
+from relight.supervisor.server.launch import launch
 
 _STYLES = {"pass": "green", "warn": "yellow", "fail": "bold red", "skip": "dim"}
 
@@ -24,7 +26,7 @@ def doctor(arguments: Namespace) -> int:
     parameters = job.model_dump(include={"cluster", "data", "model", "output"})
     try:
         with Display(verbose=arguments.verbose) as display:
-            result = launch(work, parameters, display.show)
+            result = launch("doctor", work, without_secrets(parameters), display.show)
     except RunFailedError as error:
         result = error.result
     attempt = result.attempts[-1]

@@ -6,9 +6,9 @@ import sys
 from argparse import Namespace
 
 from relight.core.errors import RelightError
-from relight.flows import server
 from relight.store.home import relight_home
-from relight.tasks.passwords import given_password, kept_password
+from relight.supervisor.server import process as server
+from relight.supervisor.server.passwords import given_password, kept_password
 
 
 def env(_: Namespace) -> int:

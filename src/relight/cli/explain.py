@@ -9,10 +9,10 @@ from rich.text import Text
 from xopen import xopen
 
 from relight.cli.terminal import Terminal, say_json
-from relight.core.diagnosis import diagnose_text
 from relight.core.errors import InputError
 from relight.core.evidence import Diagnosis
 from relight.core.text import decode
+from relight.diagnosis.diagnose import diagnose_text
 
 MAX_EXPANDED_BYTES = 512 * 2**20
 

@@ -10,13 +10,12 @@ from relight import api
 from relight.cli.display import Display, show_summary
 from relight.cli.terminal import Terminal
 from relight.cli.validate import show_understanding
-from relight.core.job_file import load_job, parse_setting
 from relight.core.result import Result
-from relight.engines.catalog import check_against_data
-from relight.flows.prepare import prepare_training
+from relight.job.demo import DEMO
+from relight.job.file import load_job, parse_setting
+from relight.job.work import prepare_training
+from relight.nightly.night import check_against_data
 from relight.store.home import default_run_folder
-
-DEMO = {"name": "demo", "data": {"kind": "blobs"}, "model": {"kind": "kmeans", "n_clusters": 5}}
 
 
 def demo(arguments: Namespace) -> int:

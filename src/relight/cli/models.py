@@ -8,12 +8,12 @@ from rich.table import Table
 
 from relight.cli.terminal import Terminal, say, say_json
 from relight.core.errors import InputError
-from relight.core.job_file import absolute
+from relight.job.file import absolute
+from relight.nightly.pruning import old_runs, old_versions
+from relight.nightly.registry import CHAMPION, Registry, Version, open_registry
 from relight.report.wording import figure
 from relight.store.folder import open_folder
 from relight.store.home import relight_home
-from relight.store.pruning import old_runs, old_versions
-from relight.store.registry import CHAMPION, Registry, Version, open_registry
 
 
 def show(arguments: Namespace) -> int:

@@ -3,18 +3,17 @@
 from argparse import Namespace
 from pathlib import Path
 
-from rich.console import Console
-
 from relight.cli.display import Display, show_summary
 from relight.cli.jobs import overrides
-from relight.core.dated_paths import day_of
-from relight.core.job_file import load_job
-from relight.core.promotion import Promotion
-from relight.flows.launch import failures_recorded, launch
-from relight.flows.night import parse_day, prepare_night
-from relight.flows.prepare import prepare_drill
+from relight.cli.terminal import say
+from relight.job.dated_paths import day_of
+from relight.job.file import load_job
+from relight.job.secrets import without_secrets
+from relight.nightly.gate import Promotion
+from relight.nightly.night import parse_day, prepare_night
 from relight.store.folder import Folder
-from relight.store.written import PROMOTION
+from relight.store.own_files import PROMOTION
+from relight.supervisor.server.launch import failures_recorded, launch
 
 
 def retrain(arguments: Namespace) -> int:
@@ -24,26 +23,21 @@ def retrain(arguments: Namespace) -> int:
         job = load_job(arguments.job, overrides(arguments) | out)
         name = job.name
         day = parse_day(arguments.date) if arguments.date else day_of(job)
-        prepare_drill(arguments.drill, job)
-        night = prepare_night(job, day)
+        night = prepare_night(job, day, arguments.drill)
     parameters = job.model_dump() | {"date": day.isoformat(), "drill": arguments.drill}
     with Display(verbose=arguments.verbose) as display:
-        result = launch(night, parameters, display.show, name="retrain")
+        result = launch("retrain", night, without_secrets(parameters), display.show)
     if not result.attempts:
-        _say("Skipped.")
+        say("Skipped.")
         return 0
     show_summary(result)
     gate = Promotion.model_validate_json(Folder(str(night.job.output.path)).read(PROMOTION))
-    _say(f"Version {gate.version}: {gate.summary}")
+    say(f"Version {gate.version}: {gate.summary}")
     return 0
 
 
 def up(arguments: Namespace) -> int:
     from relight.deployments.service import serve
 
-    serve(arguments.jobs, port=arguments.port, notify=arguments.notify, say=_say)
+    serve(arguments.jobs, port=arguments.port, notify=arguments.notify, say=say)
     return 0
-
-
-def _say(text: str) -> None:
-    Console(highlight=False, markup=False, emoji=False, soft_wrap=True).print(text)

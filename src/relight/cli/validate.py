@@ -7,11 +7,12 @@ from rich.table import Table
 from rich.text import Text
 
 from relight.cli.terminal import Terminal
-from relight.core.cron import next_time
-from relight.core.job import Job
-from relight.core.memory import estimate_memory
-from relight.core.nightly_spec import ScheduleSpec
 from relight.data.base import Column, Source
+from relight.job.cron import next_time
+from relight.job.nightly_spec import ScheduleSpec
+from relight.job.spec import Job
+from relight.models.catalog import declaration_of
+from relight.models.declaration import Shape
 
 PLAIN_FEATURES_SHOWN = 20
 OTHER_COLUMNS_SHOWN = 40
@@ -20,13 +21,8 @@ OTHER_COLUMNS_SHOWN = 40
 def show_understanding(job: Job, source: Source, console: Terminal) -> None:
     schema = source.schema
     classes = (schema.target and schema.target.classes) or []
-    memory = estimate_memory(
-        job.model,
-        rows=source.rows,
-        n_features=len(schema.features),
-        row_bytes=source.row_bytes,
-        n_classes=len(classes),
-    )
+    shape = Shape(source.rows, len(schema.features), source.row_bytes, len(classes))
+    memory = declaration_of(job.model).memory(job.model, shape)
     files = f", {len(source.paths):,} files" if len(source.paths) > 1 else ""
     facts = {
         "Format": source.format + files,

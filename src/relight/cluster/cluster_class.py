@@ -10,15 +10,15 @@ import dask
 from distributed import LocalCluster, Security, SpecCluster, Status
 from distributed.deploy.cluster import Cluster
 
+from relight.cluster.spec import ClusterSpec
 from relight.cluster.ssh import lend_key
 from relight.cluster.workers import await_start
 from relight.core.credentials import revealed
-from relight.core.diagnosis import diagnose_text
 from relight.core.errors import DiagnosedError, InputError
 from relight.core.evidence import Diagnosis
-from relight.core.job import ClusterSpec
 from relight.core.plan import Plan
 from relight.core.redact import redact
+from relight.diagnosis.diagnose import diagnose_text
 from relight.store.home import relight_home
 
 START_ADVICE = "Correct cluster.options, until the class starts with the same arguments in Python."
@@ -97,6 +97,8 @@ def _with_tls(dotted: str, options: dict[str, Any]) -> dict[str, Any]:
 
     parts = {part: without_protocol(options[part]) for part in PART_OPTIONS if part in options}
     options = without_protocol(options) | parts
+    if _is_ssh(dotted):  # A scheduler that is given a host would listen on TCP.
+        options["scheduler_options"] = options.get("scheduler_options", {}) | {"protocol": "tls"}
     return options | {"security": Security()} if _is_queue(dotted) else options
 
 

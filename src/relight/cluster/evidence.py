@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from relight.cluster.process_group import ProcessGroup
+from relight.cluster.processes.group import ProcessGroup
 from relight.core.errors import StorageError
 from relight.core.evidence import Evidence
 from relight.core.redact import redact

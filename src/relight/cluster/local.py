@@ -8,9 +8,9 @@ import dask
 from distributed import LocalCluster
 
 from relight.cluster.machine import coarse, gpus_of, installed, usable_memory
+from relight.cluster.spec import ClusterSpec, byte_count
 from relight.core.credentials import revealed
-from relight.core.job import ClusterSpec, byte_count
-from relight.core.plan import Plan
+from relight.core.plan import EngineTraits, Plan
 from relight.core.startup import import_quickly
 
 GPU_POOL_SHARE = 0.9
@@ -29,7 +29,9 @@ DASK_CONFIG = {
 }
 
 
-def start_local_cluster(spec: ClusterSpec, plan: Plan, scratch: Path, *, tls: bool) -> LocalCluster:
+def start_local_cluster(
+    spec: ClusterSpec, engine: EngineTraits, plan: Plan, scratch: Path, *, tls: bool
+) -> LocalCluster:
     assert plan.n_workers, "a local plan has a size"
     planned = {"protocol", "n_workers"} if tls or spec.names_ucx else {"n_workers"}
     given = {key: value for key, value in revealed(spec.options).items() if key not in planned}
@@ -48,14 +50,18 @@ def start_local_cluster(spec: ClusterSpec, plan: Plan, scratch: Path, *, tls: bo
         "silence_logs": False,
     }
     if plan.device == "gpu":
-        return _start_on_gpus(spec, plan, options, given)
+        return _start_on_gpus(spec, engine, plan, options, given)
     # Options for dask-cuda mean nothing once a job has fallen back to CPUs.
     own = {key: value for key, value in given.items() if not _only_for_gpus(key)}
     return LocalCluster(n_workers=plan.n_workers, **options | own)
 
 
 def _start_on_gpus(
-    spec: ClusterSpec, plan: Plan, options: dict[str, Any], given: dict[str, Any]
+    spec: ClusterSpec,
+    engine: EngineTraits,
+    plan: Plan,
+    options: dict[str, Any],
+    given: dict[str, Any],
 ) -> LocalCluster:
     from dask_cuda import LocalCUDACluster
 
@@ -67,7 +73,7 @@ def _start_on_gpus(
     options["device_memory_limit"] = int(limit * SPILL_AT)
     if installed("rmm"):
         options |= {"rmm_maximum_pool_size": limit, "rmm_allocator_external_lib_list": ["cupy"]}
-        if plan.engine == "cuml" or plan.protocol == "ucx":
+        if engine.collective == "always" or plan.protocol == "ucx":
             options["rmm_pool_size"] = coarse(limit / 4)  # UCX maps a plain pool once.
         else:
             options["rmm_async"] = True  # This pool gives way when XGBoost or NCCL allocates.

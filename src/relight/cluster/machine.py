@@ -1,15 +1,25 @@
 """What this machine offers a local cluster."""
 
+from dataclasses import dataclass
 from importlib.util import find_spec
 
 import psutil
 from dask.system import cpu_count
 
 from relight.cluster.gpus import Gpu, visible_gpus
-from relight.core.first_plan import Machine
 from relight.core.plan import Plan
 
-USABLE_MEMORY = 0.8
+USABLE_MEMORY, CORES_PER_WORKER = 0.8, 4
+
+
+@dataclass(frozen=True)
+class Machine:
+    """What this machine offers a local cluster."""
+
+    cores: int
+    gpus: int
+    has_dask_cuda: bool
+    has_ucx: bool
 
 
 def this_machine() -> Machine:
@@ -48,3 +58,8 @@ def coarse(size: float) -> int:
     """
     shift = max(int(size).bit_length() - 2, 0)
     return int(size) >> shift << shift
+
+
+def cpu_workers(cores: int) -> int:
+    """Two at least, since reading holds the GIL; then one for every few cores."""
+    return min(cores, max(2, cores // CORES_PER_WORKER))

@@ -11,15 +11,15 @@ from distributed import Client
 
 from relight.cluster import dashboard, remote
 from relight.cluster.cluster_class import PART_OPTIONS, can_be_closed, start_cluster_class
+from relight.cluster.compute import Compute
 from relight.cluster.credentials import tls_config, write_key
 from relight.cluster.local import GPU_POOL_SHARE, start_local_cluster
 from relight.cluster.machine import coarse, local_threads
+from relight.cluster.spec import ClusterSpec, byte_count
 from relight.cluster.workers import Worker, await_start, meet
 from relight.core.errors import DiagnosedError
 from relight.core.evidence import Diagnosis
-from relight.core.job import ClusterSpec, Job, byte_count
-from relight.core.plan import Plan
-from relight.engines.base import Compute
+from relight.core.plan import EngineTraits, Plan
 
 IDLE_WORKER_BYTES = 350 * 2**20
 """Python, Dask, Prefect, Arrow and XGBoost, before any data."""
@@ -35,7 +35,8 @@ class Cluster:
 
 
 def provision(
-    job: Job,
+    spec: ClusterSpec,
+    engine: EngineTraits,
     plan: Plan,
     *,
     after_fault: bool,
@@ -48,14 +49,13 @@ def provision(
 
     `scratch` must be private. Each of `passwords` opens the dashboard of a cluster that we start.
     """
-    spec = job.cluster
     remote.use_certificates(spec)
     if spec.attached:
         client = cleanup.enter_context(remote.attach(spec))
         if spec.restart_workers and (after_fault or plan.env):
             remote.restart(client, plan)
     else:
-        client = _start(spec, plan, scratch, passwords, cleanup)
+        client = _start(spec, engine, plan, scratch, passwords, cleanup)
         if (address := str(client.scheduler_info()["address"])).startswith(("tcp:", "ucx", "ws:")):
             notify(
                 "Anyone who can reach this cluster's ports can run code on it: Relight cannot "
@@ -80,7 +80,7 @@ def provision(
     workers = workers[: plan.n_workers]
     scheduler = client.scheduler.address
     hoped_for_gpus = plan.device == "gpu" or plan.seeks_gpus
-    plan = _settle(job, plan, workers, scheduler)
+    plan = _as_found(plan, workers, scheduler, gpu_wanted=spec.device == "gpu" or engine.gpu_only)
     if hoped_for_gpus and plan.device == "cpu":
         some = any(worker.gpu for worker in workers)
         why = "not every worker has a GPU of its own" if some else "no worker can use CUDA"
@@ -91,14 +91,19 @@ def provision(
         plan=plan,
         threads=local_threads(plan) if spec.local else min(each.threads for each in workers),
         host_memory=_host_budget(workers),
-        device_memory=_device_budget(job, workers) if plan.device == "gpu" else None,
+        device_memory=_device_budget(spec, workers) if plan.device == "gpu" else None,
         notify=notify,
     )
     return Cluster(compute, workers, scheduler)
 
 
 def _start(
-    spec: ClusterSpec, plan: Plan, scratch: Path, passwords: Sequence[str], cleanup: ExitStack
+    spec: ClusterSpec,
+    engine: EngineTraits,
+    plan: Plan,
+    scratch: Path,
+    passwords: Sequence[str],
+    cleanup: ExitStack,
 ) -> Client:
     closable = not spec.cluster_class or can_be_closed(spec.cluster_class)
     key = write_key(scratch) if closable and _wants_our_key(spec, plan) else None
@@ -106,7 +111,7 @@ def _start(
         config = dashboard.closed_http_config() | (tls_config(key) if key else {})
         cleanup.enter_context(dask.config.set(config))
     if spec.local:
-        started = start_local_cluster(spec, plan, scratch, tls=bool(key))
+        started = start_local_cluster(spec, engine, plan, scratch, tls=bool(key))
         cleanup.callback(started.close)
         await_start(started)  # dask-cuda starts its workers with `scale`.
     else:
@@ -130,7 +135,7 @@ def _wants_our_key(spec: ClusterSpec, plan: Plan) -> bool:
     return spec.local or not own
 
 
-def _settle(job: Job, plan: Plan, workers: list[Worker], scheduler: str) -> Plan:
+def _as_found(plan: Plan, workers: list[Worker], scheduler: str, *, gpu_wanted: bool) -> Plan:
     """Fill in what only the running cluster knows."""
     protocol = "ucx" if scheduler.startswith("ucx") else "tcp"
     device = "gpu" if plan.seeks_gpus else plan.device
@@ -138,8 +143,7 @@ def _settle(job: Job, plan: Plan, workers: list[Worker], scheduler: str) -> Plan
     plan = plan.model_copy(update=known)
     if plan.device == "cpu":
         return plan
-    asked = job.cluster.device == "gpu" or job.model.engine == "cuml"
-    if not asked and not all(worker.gpu and worker.pinned_to_gpu for worker in workers):
+    if not gpu_wanted and not all(worker.gpu and worker.pinned_to_gpu for worker in workers):
         return plan.model_copy(update={"device": "cpu"})
     if without := [worker.name for worker in workers if not worker.gpu]:
         raise DiagnosedError(
@@ -158,11 +162,11 @@ def _host_budget(workers: list[Worker]) -> int:
     return max(int(limit * HOST_SHARE) - IDLE_WORKER_BYTES, LEAST_BUDGET)
 
 
-def _device_budget(job: Job, workers: list[Worker]) -> int:
+def _device_budget(spec: ClusterSpec, workers: list[Worker]) -> int:
     gpus = [worker.gpu for worker in workers if worker.gpu]
     sharers = Counter(gpu.uuid for gpu in gpus)
     # What a worker's own pool has reserved looks used, but is there for us.
     free = min((gpu.free + worker.pooled) for worker in workers if (gpu := worker.gpu))
     budget = coarse(free * GPU_POOL_SHARE / max(sharers.values()))
-    limit = job.cluster.gpu_memory_limit
+    limit = spec.gpu_memory_limit
     return min(budget, byte_count(limit)) if limit else budget

@@ -9,12 +9,12 @@ import dask
 from distributed import Client
 
 from relight.cluster.cluster_class import find_cluster_class, shared_folder
+from relight.cluster.spec import ClusterSpec
 from relight.cluster.workers import roster, within
 from relight.core.errors import DiagnosedError, InputError
 from relight.core.evidence import Diagnosis
-from relight.core.job import ClusterSpec
 from relight.core.plan import Plan
-from relight.core.watchdog import observation
+from relight.diagnosis.observed import observation
 
 CONNECT_SECONDS = 20
 RESTART_SECONDS = 120

@@ -17,7 +17,7 @@ from relight.cluster.evidence import dump_stacks_on_signal
 from relight.cluster.gpus import Gpu, visible_gpus
 from relight.cluster.machine import installed
 from relight.core.errors import DiagnosedError
-from relight.core.watchdog import observation
+from relight.diagnosis.observed import observation
 
 STRAGGLER_SECONDS = 15.0
 

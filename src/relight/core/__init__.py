@@ -1,1 +1,1 @@
-"""Jobs, plans and policy: no cluster, no Prefect."""
+"""What every layer uses: errors, secrets, plans, events and results."""

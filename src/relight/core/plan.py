@@ -1,18 +1,41 @@
 """A plan: how one attempt runs. It never holds a parameter of the model."""
 
+from dataclasses import dataclass
 from typing import Literal
 
 from pydantic import Field
 
 from relight.core.table import Table
 
-Engine = Literal["cuml", "blockwise", "xgboost"]
 Device = Literal["gpu", "cpu"]
 Protocol = Literal["ucx", "tcp"]
 
 
+@dataclass(frozen=True)
+class EngineTraits:
+    """What plans and checks need to know about an engine."""
+
+    name: str
+    devices: tuple[Device, ...] = ("gpu", "cpu")
+    collective: Literal["never", "among several", "always"] = "never"
+    """When its workers talk outside Dask, which on GPUs is through NCCL."""
+    fallback: str | None = None
+    """An engine that needs no collective, and that can stream."""
+    modules: tuple[str, ...] = ()
+    """What its workers import."""
+    needs_ucx: bool = False
+    takes_sparse: bool = True
+
+    @property
+    def gpu_only(self) -> bool:
+        return "cpu" not in self.devices
+
+    def needs_collective(self, workers: int | None) -> bool:
+        return self.collective == "always" or (self.collective != "never" and workers != 1)
+
+
 class Plan(Table):
-    engine: Engine
+    engine: str
     device: Device
     protocol: Protocol
     n_workers: int | None

@@ -15,8 +15,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from relight.core.data_spec import DateOrder
 from relight.core.plan import Device
+from relight.data.spec import DateOrder
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from relight.core.data_spec import BlobsData
 from relight.core.plan import Device
 from relight.data.base import Batch, Block, Column, Dataset, Mapper, Schema, Source
-from relight.data.hashing import GOLDEN, hash_range, scramble, to_fraction
+from relight.data.schema.hashing import GOLDEN, hash_range, scramble, to_fraction
+from relight.data.spec import BlobsData
 
 TABLE_SIZE = 2**16
 FINE_SCALE = 2**-8

@@ -8,14 +8,14 @@ from itertools import accumulate, groupby
 import numpy as np
 import pyarrow as pa
 
+from relight.core.arrays import to_device
 from relight.core.errors import InputError
 from relight.core.plan import Device
 from relight.data.base import Batch, Block, Dataset
-from relight.data.encoder import Encoder
 from relight.data.names import MATRIX
-from relight.data.pieces import Findings, Piece, Raw
-from relight.data.understanding import Understanding
-from relight.kernels.arrays import to_device
+from relight.data.readers.pieces import Findings, Piece, Raw
+from relight.data.schema.encoder import Encoder
+from relight.data.schema.new_schema import Understanding
 
 
 @dataclass

@@ -7,20 +7,20 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 
 from relight.core.credentials import revealed, without_credentials
-from relight.core.data_spec import FilesData
 from relight.core.errors import InputError
-from relight.data.alignment import Alignment
 from relight.data.base import Dataset, Mapper, Source, SplitBy
 from relight.data.file_dataset import FileDataset
-from relight.data.files import DataFile
-from relight.data.formats import data_files, inspect
-from relight.data.listing import list_files
 from relight.data.names import listed
-from relight.data.pieces import Findings, Layout
-from relight.data.scanning import in_this_process, scan_parts
-from relight.data.splitting import steadiest_split
-from relight.data.stored_schema import StoredSchema
-from relight.data.understanding import NewSchema
+from relight.data.readers.alignment import Alignment
+from relight.data.readers.files import DataFile
+from relight.data.readers.formats import data_files, inspect
+from relight.data.readers.listing import list_files
+from relight.data.readers.pieces import Findings, Layout
+from relight.data.readers.scanning import in_this_process, scan_parts
+from relight.data.schema.new_schema import NewSchema
+from relight.data.schema.splitting import steadiest_split
+from relight.data.schema.stored_schema import StoredSchema
+from relight.data.spec import FilesData
 
 SMALL_BYTES = 32 * 2**20
 SMALL_DECODED_BYTES = 128 * 2**20

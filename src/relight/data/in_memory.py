@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from relight.core.data_spec import FilesData
 from relight.core.errors import InputError
 from relight.data.base import Batch, Schema
-from relight.data.encoder import Encoder
-from relight.data.files import DataFile
 from relight.data.names import MATRIX, Names, made_up
-from relight.data.pieces import Findings, Layout, Raw, matrix_column
-from relight.data.stored_schema import StoredSchema
+from relight.data.readers.files import DataFile
+from relight.data.readers.pieces import Findings, Layout, Raw, matrix_column
+from relight.data.schema.encoder import Encoder
+from relight.data.schema.stored_schema import StoredSchema
+from relight.data.spec import FilesData
 
 WHERE = "The table"
 

@@ -2,36 +2,36 @@
 
 from functools import partial
 
-from relight.core.data_spec import BlobsData, FilesData
 from relight.core.errors import InputError
-from relight.core.job import Job
-from relight.core.model_spec import XGBoostSpec
 from relight.data.base import Feature, Schema, Source, Target
 from relight.data.blobs import Blobs
-from relight.data.enough import check_dataset, check_features, check_rows, rows_needed
 from relight.data.limits import MAX_CENTRE_VALUES, MAX_CLASSES, MAX_FEATURES, check_limit
 from relight.data.names import made_up
+from relight.data.needs import Needs
+from relight.data.spec import BlobsData, DataSpec, FilesData
 
 
-def open_source(job: Job, precedent: Schema | None = None) -> Source:
+def open_for_training(
+    data: DataSpec, needs: Needs, test_fraction: float, precedent: Schema | None = None
+) -> Source:
     """Raises InputError for every mistake that can be found cheaply.
 
     `precedent` is the champion's schema, which settles what the data leaves open.
     """
-    if isinstance(job.data, BlobsData):
-        return _training_blobs(job, job.data)
+    check = partial(needs.check, test_fraction=test_fraction)
+    if isinstance(data, BlobsData):
+        check(blobs := _training_blobs(data, needs))
+        return blobs
     from relight.data.file_source import FileSource
-    from relight.data.understanding import NewSchema
+    from relight.data.schema.new_schema import NewSchema
 
-    if isinstance(job.model, XGBoostSpec) and not job.data.target:
-        raise InputError("data.target: XGBoost needs the name of the column to predict.")
-    interpret = partial(NewSchema, job.data, job.model, precedent)
-    source = FileSource(
-        job.data, interpret, partial(check_dataset, job), holds_out=job.test_fraction > 0
-    )
+    if needs.supervised and not data.target:
+        raise InputError(f"data.target: {needs.model} needs the name of the column to predict.")
+    interpret = partial(NewSchema, data, needs, precedent)
+    source = FileSource(data, interpret, check, holds_out=test_fraction > 0)
     if not source.scanned:
-        check_features(job.model, len(source.schema.features))
-        check_rows(job.model, source.count_up_to(rows_needed(job.model)[0]))
+        needs.check_features(len(source.schema.features))
+        needs.check_rows(source.count_up_to(needs.rows))
     return source
 
 
@@ -40,7 +40,7 @@ def open_for_model(data: FilesData | BlobsData, schema: Schema) -> Source:
     if isinstance(data, BlobsData):
         return _blobs_for_model(data, schema)
     from relight.data.file_source import FileSource
-    from relight.data.stored_schema import StoredSchema
+    from relight.data.schema.stored_schema import StoredSchema
 
     names = {feature.column or feature.name for feature in schema.features}
     return FileSource(data, partial(StoredSchema, data, schema), expected=names)
@@ -52,24 +52,21 @@ def _check_blobs(spec: BlobsData) -> None:
     check_limit(values, MAX_CENTRE_VALUES, "values in its centres", "data.centers: the job")
 
 
-def _training_blobs(job: Job, spec: BlobsData) -> Source:
+def _training_blobs(spec: BlobsData, needs: Needs) -> Blobs:
     _check_blobs(spec)
-    task = job.model.task if isinstance(job.model, XGBoostSpec) else None
-    if isinstance(job.model, XGBoostSpec) and task != "regression":
+    if needs.supervised and needs.task != "regression":
         check_limit(spec.centers, MAX_CLASSES, "classes", "data.centers: the job")
         if spec.centers == 1:
             raise InputError("data.centers = 1 gives only one class to learn.")
     schema = Schema(
         features=[Feature(name=name) for name in made_up(spec.n_features)],
         target=Target(
-            name="label", classes=None if task == "regression" else list(range(spec.centers))
+            name="label", classes=None if needs.task == "regression" else list(range(spec.centers))
         ),
         unnamed_columns=spec.n_features,
-        missing="keep" if isinstance(job.model, XGBoostSpec) else "error",
+        missing="keep" if needs.trees else "error",
     )
-    blobs = Blobs(spec, schema)
-    check_dataset(job, blobs)
-    return blobs
+    return Blobs(spec, schema)
 
 
 def _blobs_for_model(spec: BlobsData, schema: Schema) -> Source:

@@ -1,1 +1,1 @@
-"""Fit, evaluate and apply models on a Dask cluster."""
+"""The module that registered models name."""

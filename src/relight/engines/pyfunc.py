@@ -14,8 +14,8 @@ from mlflow.types.schema import AnyType, Array, ColSpec, DataType, Schema
 from scipy.sparse import csr_array
 
 from relight.data.base import Batch, Feature
-from relight.engines.base import Model
-from relight.engines.catalog import load_model
+from relight.models.base import Model
+from relight.models.stored import load_model
 from relight.store.folder import Folder
 
 MOST_NAMED_INPUTS = 10_000

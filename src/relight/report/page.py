@@ -1,5 +1,7 @@
 """One self-contained page about a run."""
 
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
@@ -8,18 +10,35 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from relight.core.error_secrets import redacting_errors
 from relight.core.text import printable
 from relight.report import wording
-from relight.report.run_files import RUN_ROWS, read_run
+from relight.report.run_files import read_run
 from relight.report.timeline import lanes
 from relight.store.folder import Folder
-from relight.store.written import REPORT
+from relight.store.own_files import REPORT
+
+
+@dataclass(frozen=True)
+class About:
+    """What a piece of work adds to the page."""
+
+    subject: str = ""
+    charts: Sequence[Any] = ()
+    preview: dict[str, list[Any]] = field(default_factory=dict)
+    promotion: dict[str, Any] | None = None
 
 
 @redacting_errors
-def write_report(folder: Folder) -> None:
+def write_report(folder: Folder, describe: Callable[[Folder], About] | None = None) -> None:
     """Write report.html from the files in a run's folder."""
-    from relight.report.charts import charts  # matplotlib is slow to import.
+    from relight.report.drawing import page_style  # matplotlib is slow to import.
+    from relight.report.memory_charts import memory_chart
 
     run = read_run(folder)
+    with page_style():
+        about = describe(folder) if describe else About()
+        memory = [
+            *memory_chart(run, "host", "Host memory"),
+            *memory_chart(run, "device", "GPU memory"),
+        ]
     timeline = lanes(run.result, run.events)
     pages = Environment(
         loader=PackageLoader("relight.report", "."),
@@ -40,12 +59,12 @@ def write_report(folder: Folder) -> None:
         result=run.result,
         headline=wording.headline(run.result),
         causes=wording.CAUSES,
-        spec=run.model.meta["spec"] if run.model else None,
-        promotion=run.promotion,
+        subject=about.subject,
+        promotion=about.promotion,
         lanes=timeline,
         stages=list(dict.fromkeys(span.stage for lane in timeline for span in lane.spans)),
-        charts=charts(run),
-        preview={name: values[:RUN_ROWS] for name, values in run.predictions.items()},
+        charts=[*about.charts, *memory],
+        preview=about.preview,
     )
     folder.write(REPORT, printable(page))
 

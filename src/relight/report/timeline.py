@@ -1,8 +1,9 @@
 """Lay the attempts, their stages and their checkpoints along the run's time."""
 
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from relight.core.events import Checkpointed, Event, StageEntered
 from relight.core.result import Attempt, Result
 from relight.report.wording import outcome
 
@@ -25,11 +26,11 @@ class Lane(NamedTuple):
     checkpoints: list[float]
 
 
-def lanes(result: Result, events: list[dict[str, Any]]) -> list[Lane]:
+def lanes(result: Result, events: list[tuple[float, Event | None]]) -> list[Lane]:
     if not result.attempts:
         return []
     start = result.attempts[0].started
-    latest = max([result.attempts[-1].started, *(event["time"] for event in events)])
+    latest = max([result.attempts[-1].started, *(time for time, _ in events)])
     next_starts = [*(attempt.started for attempt in result.attempts[1:]), latest]
     ends = [
         attempt.ended or next_start
@@ -39,15 +40,15 @@ def lanes(result: Result, events: list[dict[str, Any]]) -> list[Lane]:
     laid_out = []
     for attempt, end in zip(result.attempts, ends, strict=True):
         # By time rather than number: the log also holds earlier runs in the same folder.
-        own = [event for event in events if attempt.started <= event["time"] <= end]
-        stages = [(event["time"], event["stage"]) for event in own if event["event"] == "stage"]
+        own = [(time, event) for time, event in events if attempt.started <= time <= end]
+        stages = [(time, event.stage) for time, event in own if isinstance(event, StageEntered)]
         spans = [
             Span(stage, until - since, (since - start) * scale, (until - since) * scale)
             for (since, stage), (until, _) in pairwise(
                 [(attempt.started, "start"), *stages, (end, "")]
             )
         ]
-        saved = [(event["time"] - start) * scale for event in own if event["event"] == "checkpoint"]
+        saved = [(time - start) * scale for time, event in own if isinstance(event, Checkpointed)]
         marks = saved[:: len(saved) // MOST_CHECKPOINT_MARKS + 1]
         laid_out.append(
             Lane(attempt, outcome(attempt, result), end - attempt.started, spans, marks)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from relight.core.errors import StorageError
 from relight.store.bundle import MANIFEST, Bundle, DamagedBundleError, load_bundle, save_bundle
 from relight.store.folder import Folder
-from relight.store.written import remove_model
+from relight.store.own_files import remove_model
 
 KEPT = 2
 

@@ -24,8 +24,8 @@ from relight.store.bundle import (
 )
 from relight.store.folder import Folder
 from relight.store.handover import Handover, complete_handover
+from relight.store.own_files import FINISHED_RUN, MODEL, RUN, record_files, work_files
 from relight.store.predictions import CHUNK, PREDICTIONS
-from relight.store.written import FINISHED_RUN, MODEL, RUN, record_files, work_files
 
 TOP, PREVIOUS, EARLIER, UNFINISHED = "", "previous", "earlier", "unfinished"
 

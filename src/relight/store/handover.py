@@ -14,8 +14,8 @@ from pydantic import BaseModel
 
 from relight.store.bundle import MANIFEST
 from relight.store.folder import Folder
+from relight.store.own_files import MODEL, is_manifest
 from relight.store.predictions import PREDICTIONS
-from relight.store.written import MODEL, is_manifest
 
 JOURNAL = ".handover"
 

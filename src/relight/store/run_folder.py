@@ -15,9 +15,7 @@ from relight.store.folder import Folder, open_folder
 from relight.store.generations import PREVIOUS, TOP, UNFINISHED, Basis, Generation, Identity
 from relight.store.handover import complete_handover
 from relight.store.locks import Hold, hold_folder
-from relight.store.predictions import PREDICTIONS
-from relight.store.succession import admit, publish
-from relight.store.written import (
+from relight.store.own_files import (
     ATTEMPTS,
     CHECKPOINTS,
     EVENTS,
@@ -30,6 +28,8 @@ from relight.store.written import (
     SAMPLE,
     work_files,
 )
+from relight.store.predictions import PREDICTIONS
+from relight.store.succession import admit, publish
 
 _WRITTEN = (MODEL, PREDICTIONS, CHECKPOINTS, SAMPLE, ATTEMPTS, *RECORD, FINISHED_RUN, PREVIOUS)
 UPLOAD_SECONDS, OUTAGE_UPLOAD_SECONDS = 2.0, 10.0
@@ -100,8 +100,8 @@ class RunFolder:
             publish(self.folder, self._place)
             self._place = TOP
 
-    def log(self, event: str, **fields: Any) -> None:
-        line = json.dumps({"time": time.time(), "event": event, **fields}).encode() + b"\n"
+    def log(self, fields: dict[str, Any], *, frequent: bool = False) -> None:
+        line = json.dumps({"time": time.time(), **fields}).encode() + b"\n"
         # If the disk is full or the store is away, the next checkpoint or chunk says so better.
         with suppress(Exception):
             if self.folder.local:
@@ -109,7 +109,7 @@ class RunFolder:
                     file.write(line)
                 return
             self._events += line
-            now, frequent = time.monotonic(), event in ("chunk-done", "checkpoint")
+            now = time.monotonic()
             if now >= max(self._away_until, self._uploaded_at + UPLOAD_SECONDS * frequent):
                 try:
                     self._upload_events(self.folder.impatient())

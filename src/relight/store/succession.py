@@ -6,7 +6,7 @@ from relight.core.fingerprints import differences
 from relight.store.folder import Folder
 from relight.store.generations import PREVIOUS, TOP, UNFINISHED, Generation, Identity, below
 from relight.store.handover import Handover
-from relight.store.written import (
+from relight.store.own_files import (
     CHECKPOINTS,
     EVENTS,
     FINISHED_RUN,

@@ -8,10 +8,10 @@ from relight.cluster.checks.devices import sharing_a_gpu
 from relight.cluster.checks.hosts import nccl_interfaces
 from relight.cluster.checks.probe_runner import ProbeOutcome, run_probe
 from relight.cluster.checks.probes import Probe, Seat
-from relight.core.diagnosis import diagnose_text
 from relight.core.evidence import Cause
 from relight.core.result import CheckResult
-from relight.core.signatures_comms import (
+from relight.diagnosis.diagnose import diagnose_text
+from relight.diagnosis.signatures_comms import (
     NCCL_ADVICE,
     PLAIN_UCX,
     SHARED_GPU_ADVICE,

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from relight.cluster.checks.facts import WorkerFacts
 from relight.cluster.checks.remote import Replies, ask
 from relight.core.evidence import Cause, Diagnosis
-from relight.core.job import Job
+from relight.core.plan import Device, EngineTraits
 from relight.core.result import CheckResult
 
 if TYPE_CHECKING:
-    from relight.engines.base import Compute
+    from relight.cluster.compute import Compute
 
 T = TypeVar("T")
 ANSWER_SECONDS = 60.0
@@ -22,7 +22,7 @@ _MOST_LISTED = 4
 @dataclass(frozen=True)
 class CheckContext:
     compute: "Compute"
-    job: Job | None
+    engine: EngineTraits
     input_paths: list[str]
     output: str | None
     patience: float = 1.0
@@ -49,17 +49,15 @@ class Survey:
 
     @property
     def needs_xgboost(self) -> bool:
-        return self.context.compute.plan.engine == "xgboost" and len(self.workers) > 1
+        return "xgboost" in engine_modules(self.context.engine, "cpu") and len(self.workers) > 1
 
     @property
     def needs_nccl(self) -> bool:
-        return self.on_gpus and (self.context.compute.plan.engine == "cuml" or self.needs_xgboost)
+        return self.on_gpus and self.context.engine.needs_collective(len(self.workers))
 
     @property
     def needs_ucx(self) -> bool:
-        plan, job = self.context.compute.plan, self.context.job
-        neighbours = plan.engine == "cuml" and job is not None and job.model.kind == "knn"
-        return plan.protocol == "ucx" or neighbours
+        return self.context.compute.plan.protocol == "ucx" or self.context.engine.needs_ucx
 
     def names(self, addresses: Iterable[str]) -> list[str]:
         return [self.workers[address].name for address in addresses if address in self.workers]
@@ -84,6 +82,12 @@ class Survey:
     def grouped(self, messages: Mapping[str, str]) -> str:
         """Messages by address as one text, with one entry for all who say the same."""
         return grouped({f"worker {self.workers[key].name}": text for key, text in messages.items()})
+
+
+def engine_modules(engine: EngineTraits, device: Device) -> list[str]:
+    """The optional libraries that workers import."""
+    own = (module.partition(".")[0] for module in engine.modules)
+    return [*["cupy"] * (device == "gpu"), *own]
 
 
 def grouped(messages: Mapping[str, str]) -> str:

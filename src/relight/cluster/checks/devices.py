@@ -5,9 +5,9 @@ from distributed.diagnostics.nvml import has_cuda_context
 
 from relight.cluster.checks.context import Survey, failed, grouped, listed, passed, skipped, warned
 from relight.cluster.checks.versions import cuda_version
-from relight.core.diagnosis import diagnose_text
 from relight.core.result import CheckResult
-from relight.core.signatures_setup import DRIVER_ADVICE
+from relight.diagnosis.diagnose import diagnose_text
+from relight.diagnosis.signatures_setup import DRIVER_ADVICE
 
 LEAST_FREE_SHARE = 0.25
 

@@ -1,21 +1,18 @@
 """What must hold on this machine before a local cluster can start at all."""
 
-from relight.cluster.checks.context import failed, passed
-from relight.cluster.checks.software import engine_modules
+from relight.cluster.checks.context import engine_modules, failed, passed
 from relight.cluster.machine import installed
-from relight.core.job import Job
-from relight.core.plan import Plan
+from relight.core.plan import EngineTraits, Plan
 from relight.core.result import CheckResult
-from relight.core.signatures_comms import UCX_MISSING_ADVICE
-from relight.core.signatures_setup import GPU_PACKAGES_ADVICE
+from relight.diagnosis.signatures_comms import UCX_MISSING_ADVICE
+from relight.diagnosis.signatures_setup import GPU_PACKAGES_ADVICE
 
 
-def preflight(plan: Plan, job: Job | None) -> list[CheckResult]:
+def preflight(plan: Plan, engine: EngineTraits) -> list[CheckResult]:
     """Looks for the plan's libraries without importing them."""
     results = {}
-    local = job is None or job.cluster.local
-    if plan.device == "gpu" and local:
-        modules = ["dask_cuda", *engine_modules(plan)]
+    if plan.device == "gpu":
+        modules = ["dask_cuda", *engine_modules(engine, plan.device)]
         results["gpu-packages"] = (
             failed("environment", f"{missing} not installed", GPU_PACKAGES_ADVICE)
             if (missing := _missing(modules))

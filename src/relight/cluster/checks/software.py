@@ -3,6 +3,7 @@
 from relight.cluster.checks.context import (
     ANSWER_SECONDS,
     Survey,
+    engine_modules,
     failed,
     grouped,
     listed,
@@ -12,9 +13,8 @@ from relight.cluster.checks.context import (
 from relight.cluster.checks.facts import comms_settings
 from relight.cluster.checks.remote import SCHEDULER, Replies, ask
 from relight.cluster.checks.versions import GPU_PACKAGES, versions
-from relight.core.plan import Plan
 from relight.core.result import CheckResult
-from relight.core.signatures_setup import GPU_PACKAGES_ADVICE, VERSIONS_ADVICE
+from relight.diagnosis.signatures_setup import GPU_PACKAGES_ADVICE, VERSIONS_ADVICE
 
 _OLD_UCX_PREFIXES = {
     "DASK_UCX__": "DASK_DISTRIBUTED_UCXX__",
@@ -22,15 +22,9 @@ _OLD_UCX_PREFIXES = {
 }
 
 
-def engine_modules(plan: Plan) -> list[str]:
-    """The optional libraries that a plan's workers import."""
-    by_engine = {"cuml": ["cuml", "raft_dask"], "xgboost": ["xgboost"], "blockwise": []}
-    return (["cupy"] if plan.device == "gpu" else []) + by_engine[plan.engine]
-
-
 def check_versions(survey: Survey) -> CheckResult:
     compute = survey.context.compute
-    needed = set(engine_modules(compute.plan))
+    needed = set(engine_modules(survey.context.engine, compute.plan.device))
     lacking = {
         address: f"{', '.join(sorted(needed - facts.modules))} not installed"
         for address, facts in survey.workers.items()

@@ -17,14 +17,11 @@ from relight.cluster.checks.context import (
     warned,
 )
 from relight.cluster.checks.facts import WorkerFacts, gather_facts
-from relight.cluster.checks.preflight import preflight
 from relight.cluster.checks.remote import Replies, ask, describe, in_background
 from relight.cluster.workers import roster
 from relight.core.redact import redact
 from relight.core.result import CheckResult
-from relight.core.signatures_setup import VERSIONS_ADVICE
-
-__all__ = ["CheckContext", "preflight", "run_checks"]
+from relight.diagnosis.signatures_setup import VERSIONS_ADVICE
 
 ROUND_SECONDS = 200.0
 """Ends a round of checks even if one is stuck in this process, as on a dead mount."""
@@ -146,7 +143,7 @@ def _run(check: Check, survey: Survey) -> CheckResult:
         result = check.run(survey)
     except Exception as error:  # A check that breaks does not show that the plan would.
         return warned(f"could not be checked: {describe(error)}", "Run `relight doctor` again.")
-    if result.status == "fail" and not needed and survey.context.job is not None:
+    if result.status == "fail" and not needed:
         return warned(f"{result.evidence} (this job does not need it)", result.fix)
     return result
 

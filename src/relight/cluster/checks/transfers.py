@@ -16,7 +16,7 @@ from distributed.core import send_recv
 from relight.cluster.checks.context import Survey, failed, listed, passed, skipped
 from relight.cluster.checks.remote import Replies, ask, describe
 from relight.core.result import CheckResult
-from relight.core.signatures_comms import NETWORK_ADVICE, PLAIN_UCX, UCX_ADVICE
+from relight.diagnosis.signatures_comms import NETWORK_ADVICE, PLAIN_UCX, UCX_ADVICE
 
 Pair = tuple[str, str]
 ALL_PAIRS_UP_TO = 8

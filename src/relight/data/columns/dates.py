@@ -8,7 +8,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from relight.core.data_spec import DateOrder
 from relight.core.time_zones import zone_named
 from relight.data.base import DatePart
 from relight.data.columns.values import (
@@ -20,6 +19,7 @@ from relight.data.columns.values import (
     to_floats,
     without,
 )
+from relight.data.spec import DateOrder
 
 Seconds = NDArray[np.float64]
 Flags = NDArray[np.bool_]

@@ -3,9 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from relight.core.data_spec import DateOrder, FilesData
 from relight.core.errors import InputError
-from relight.core.model_spec import ModelSpec, XGBoostSpec
 from relight.data.base import DatePart, Feature, Form
 from relight.data.columns.kinds import (
     FEW_LABELS,
@@ -21,6 +19,8 @@ from relight.data.columns.numbers import FEW_ROWS, centre_of, holds_codes
 from relight.data.columns.profile import Profile
 from relight.data.columns.values import Notation
 from relight.data.limits import MAX_CATEGORIES
+from relight.data.needs import Needs
+from relight.data.spec import DateOrder, FilesData
 
 OTHER_ROLE = ", or name the column in data.categorical or data.exclude"
 
@@ -30,7 +30,7 @@ class FeatureReading:
     name: str
     profile: Profile
     spec: FilesData
-    model: ModelSpec
+    needs: Needs
     notation: Notation
     declared: bool
     """It is listed in data.categorical."""
@@ -43,14 +43,13 @@ class FeatureReading:
     """The profile covers every row."""
 
     def __post_init__(self) -> None:
-        self.boosting = isinstance(self.model, XGBoostSpec)
         self.is_new = False
         """Whether format 1 read it otherwise."""
 
     @property
     def is_text(self) -> bool:
         kind = kind_of(self.profile)
-        declared = self.declared or (self.boosting and "categorical" in self.profile.traits)
+        declared = self.declared or (self.needs.trees and "categorical" in self.profile.traits)
         if declared and kind not in ("list", "unsupported"):
             return True
         return not self.numeric and (kind == "text" or holds_codes(self.name, self.profile))
@@ -62,7 +61,11 @@ class FeatureReading:
             return found
         for feature in found:
             feature.form = self.form
-            if self.boosting and feature.categories is None and not isinstance(feature.part, str):
+            if (
+                self.needs.trees
+                and feature.categories is None
+                and not isinstance(feature.part, str)
+            ):
                 feature.offset = centre_of(self.profile, feature.part)
             self.is_new |= bool(feature.offset or feature.form)
         return found
@@ -83,7 +86,7 @@ class FeatureReading:
             return self._categories()
         if kind == "date":
             return self._dates()
-        if self.form and self.form.kind == "clock" and not (self.boosting or self.spec.features):
+        if self.form and self.form.kind == "clock" and not (self.needs.trees or self.spec.features):
             return "times of day (data.features can name them, as hours)"
         if self.whole:
             check_values(name, profile, "number", OTHER_ROLE)
@@ -91,8 +94,8 @@ class FeatureReading:
 
     def _categories(self) -> list[Feature] | str:
         what = "codes with leading zeros (data.numeric reads them as numbers)"
-        if not self.boosting:
-            return f"{what if self.is_new else 'text'}, and {self.model.kind} takes only numbers"
+        if not self.needs.trees:
+            return f"{what if self.is_new else 'text'}, and {self.needs.model} takes only numbers"
         if (plain := labels_of(self.profile, self.notation)) is None:
             return f"text with more than {MAX_CATEGORIES:,} different values, the limit"
         labels, sensitive = plain + self._labels_beside_gaps(plain), self.spec.case_sensitive
@@ -116,14 +119,14 @@ class FeatureReading:
 
     def _dates(self) -> list[Feature] | str:
         name, profile = self.name, self.profile
-        if not (self.boosting or self.spec.features):
+        if not (self.needs.trees or self.spec.features):
             return "dates (data.features can name them, as days since 1970)"
         if self.whole:
             check_values(name, profile, "date", OTHER_ROLE)
         if (order := self._date_order()) is None:
             return 'dates with the day or the month first (set data.date_order to "dmy" or "mdy")'
         parts: list[DatePart] = ["days"]
-        if self.boosting:
+        if self.needs.trees:
             parts += ["month", "weekday"]
             parts += ["hour"] if "clock" in profile.traits else []
         common = Feature(

@@ -6,11 +6,11 @@ from typing import Literal
 
 import numpy as np
 
-from relight.core.data_spec import DateOrder
 from relight.core.errors import InputError
 from relight.data.base import Form
 from relight.data.columns.profile import Profile
 from relight.data.columns.values import PLACEHOLDERS, Notation
+from relight.data.spec import DateOrder
 
 Kind = Literal["number", "true/false", "date", "text", "list", "empty", "unsupported"]
 

@@ -7,9 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from relight.core.data_spec import FilesData
 from relight.core.errors import InputError
-from relight.core.model_spec import ModelSpec, XGBoostSpec
 from relight.data.base import Form, Target
 from relight.data.columns.kinds import FEW_LABELS, check_values, kind_of, labels_of
 from relight.data.columns.labels import (
@@ -23,6 +21,8 @@ from relight.data.columns.profile import Profile
 from relight.data.columns.values import Notation
 from relight.data.limits import MAX_CLASSES
 from relight.data.names import listed
+from relight.data.needs import Needs
+from relight.data.spec import FilesData
 
 CODE = re.compile(r"0\d+|-?\d{16,}")
 """Digits that would lose something as a float."""
@@ -31,8 +31,6 @@ YES = frozenset(("1", "true", "yes", "positive", "pos", "ja", "oui", "si", "sí"
 NO = re.compile(r"0|false|no|negative|neg|nein|non|falsch|none|(not?|non)[-_ ].+")
 ROWS_A_CLASS = 5
 NEARLY_HALF = 0.4
-ONE_SIDED = ("monotone_constraints", "scale_pos_weight", "base_score", "eval_metric", "objective")
-"""XGBoost's parameters that can treat the two classes differently."""
 
 
 @dataclass
@@ -40,7 +38,7 @@ class TargetReading:
     name: str
     profile: Profile
     spec: FilesData
-    model: ModelSpec
+    needs: Needs
     notation: Notation
     declared: bool
     """It is listed in data.categorical."""
@@ -51,7 +49,6 @@ class TargetReading:
     """The profile covers every row."""
 
     def __post_init__(self) -> None:
-        self.boosting = isinstance(self.model, XGBoostSpec)
         self.notices: list[str] = []
         self.is_new = self.form is not None
         """Whether format 1 read it otherwise."""
@@ -59,7 +56,7 @@ class TargetReading:
 
     def target(self) -> Target:
         name, profile, kind = self.name, self.profile, kind_of(self.profile)
-        task = self.model.stated_task if isinstance(self.model, XGBoostSpec) else "classification"
+        task = self.needs.task
         if kind in ("list", "unsupported"):
             raise InputError(f"data.target: column {name!r} holds neither numbers nor labels.")
         text = task != "regression" and self._holds_text()
@@ -72,7 +69,7 @@ class TargetReading:
         gaps = {label for label in profile.labels or () if label in self.notation.missing_numbers()}
         spellings = sorted(gaps - set(rows or ())) if text else []
         spelt = f" (missing: {listed(spellings)}; see data.default_missing)" if spellings else ""
-        if self.whole and self.boosting:
+        if self.whole and self.needs.supervised:
             self._check(rows, known, spelt)
         classes: Any = None if rows is None else self._in_order(rows)
         if task is None:
@@ -144,7 +141,7 @@ class TargetReading:
         labels = Counter({k: n for k, n in labels.items() if k not in self.spec.missing_values})
         self._any_case = not self.spec.case_sensitive
         if self.spec.case_sensitive is None and (pair := case_may_matter(labels)):
-            if self.boosting and not self.precedent:
+            if self.needs.supervised and not self.precedent:
                 raise InputError(
                     f"data.target: column {self.name!r} has both {pair[0]!r} and {pair[1]!r}, "
                     "which may be one class or two. Set data.case_sensitive to true or false."
@@ -157,17 +154,17 @@ class TargetReading:
     def _too_many(self) -> InputError:
         return InputError(
             f"data.target: column {self.name!r} has more than {MAX_CLASSES:,} classes, the limit."
-            + ' For quantities, set model.task = "regression".' * self.boosting
+            + ' For quantities, set model.task = "regression".' * self.needs.supervised
         )
 
     def _in_order(self, rows: Counter[Any]) -> list[Any]:
         """Sorted, but of two classes the positive one comes last."""
         classes = sorted(rows)
-        if len(classes) != 2 or not isinstance(self.model, XGBoostSpec):
+        if len(classes) != 2 or not self.needs.supervised:
             return classes
         if (positive := self._positive(classes, rows)) == classes[1]:
             return classes
-        self.is_new |= any(key in self.model.params for key in ONE_SIDED)
+        self.is_new |= self.needs.one_sided
         if self.spec.positive is None:
             self.notices.append(
                 f"The positive class is {positive!r}; data.positive overrides that."

@@ -1,0 +1,1 @@
+"""Groups of processes that cannot outlive whoever started them."""

@@ -1,0 +1,129 @@
+"""A command in a process group of its own, which cannot outlive this process."""
+
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Self
+
+import psutil
+
+from relight.cluster.processes import guard, rotating_log
+
+
+class Guard:
+    """Leads a new process group. If this process dies first, it ends the group and tidies up."""
+
+    def __init__(
+        self,
+        *,
+        env: Mapping[str, str],
+        grace: float = 0,
+        locks: Sequence[int] = (),
+        if_orphaned: Sequence[str] = (),
+    ) -> None:
+        """`locks` stay held until the group is gone. `if_orphaned` is the command that tidies."""
+        self.process = subprocess.Popen(
+            [sys.executable, "-I", "-S", guard.__file__, str(grace), *if_orphaned],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            env=env,
+            pass_fds=locks,
+            process_group=0,
+        )
+
+    @property
+    def group(self) -> int | None:
+        """The group's id, which is ours only until its leader has been reaped."""
+        return self.process.pid if self.process.returncode is None else None
+
+    def dismiss(self) -> None:
+        if self.group:
+            os.killpg(self.group, signal.SIGKILL)
+            self.process.communicate()
+
+
+class ProcessGroup:
+    def __init__(
+        self,
+        command: Sequence[str],
+        *,
+        env: Mapping[str, str],
+        log: Path,
+        grace: float,
+        rotate: bool = False,
+        pass_fds: Sequence[int] = (),
+        locks: Sequence[int] = (),
+        if_orphaned: Sequence[str] = (),
+    ) -> None:
+        """`rotate` bounds the log of a command that may run for months."""
+        self._grace = grace
+        self._children: list[subprocess.Popen[bytes]] = []
+        self._guard = Guard(env=env, grace=grace, locks=locks, if_orphaned=if_orphaned)
+        try:
+            with self._rotating(log, env) if rotate else log.open("ab") as output:
+                self.process = subprocess.Popen(
+                    command,
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=output,
+                    env=env,
+                    pass_fds=pass_fds,
+                    process_group=self._guard.group,
+                )
+        except BaseException:
+            self._guard.dismiss()
+            raise
+        self._children.append(self.process)
+
+    def _rotating(self, log: Path, env: Mapping[str, str]) -> IO[bytes]:
+        """A member of the group writes it, and so stays for as long as the others have output."""
+        with suppress(OSError):
+            log.chmod(0o600)
+        writer = subprocess.Popen(
+            [sys.executable, "-I", "-S", rotating_log.__file__, str(log)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            env=env,
+            process_group=self._guard.group,
+        )
+        self._children.append(writer)
+        assert writer.stdin
+        return writer.stdin
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.end()
+
+    def members(self) -> list[int]:
+        return guard.members(self._guard.group) if self._guard.group else []
+
+    def any_stopped(self) -> bool:
+        for pid in self.members():
+            with suppress(psutil.Error):
+                if psutil.Process(pid).status() == psutil.STATUS_STOPPED:
+                    return True
+        return False
+
+    def signal(self, pid: int, number: int) -> None:
+        """Signal a process, but only if it belongs to this group."""
+        with suppress(ProcessLookupError):
+            if pid in self.members():
+                os.kill(pid, number)
+
+    def end(self) -> None:
+        try:
+            if self._guard.group:
+                guard.end_members(self._guard.group, self._grace)
+        finally:
+            self._guard.dismiss()
+            for child in self._children:
+                with suppress(subprocess.TimeoutExpired):
+                    child.wait(5)

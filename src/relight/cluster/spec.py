@@ -1,0 +1,88 @@
+"""The `[cluster]` table."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from relight.core.credentials import Options, Url
+from relight.core.table import Table, choice
+
+
+def _check_size(size: str | int) -> str | int:
+    if byte_count(size) < 2**20:
+        raise ValueError(f"{size!r} is under a megabyte; give a unit, such as '4GiB'")
+    return size
+
+
+def byte_count(size: str | int) -> int:
+    from dask.utils import parse_bytes
+
+    try:
+        return int(parse_bytes(size))
+    except ValueError:
+        raise ValueError(f"{size!r} is not a size, such as '4GiB'") from None
+
+
+Size = Annotated[str | int, AfterValidator(_check_size)]
+
+
+class TLSSpec(Table):
+    """Certificates for a scheduler that listens on tls://."""
+
+    ca_file: str = Field(description="The certificate authority.")
+    cert: str = Field(description="The client's certificate.")
+    key: str | None = Field(None, description="Its private key, unless the certificate holds it.")
+
+
+class ClusterSpec(Table):
+    """Where the job runs. By default, on a cluster that Relight starts on this machine."""
+
+    device: Annotated[Literal["auto", "gpu", "cpu"], choice] = Field(
+        "auto", description="auto uses GPUs where there are any."
+    )
+    protocol: Annotated[Literal["auto", "ucx", "tcp"], choice] = Field(
+        "auto", description="How workers talk. auto: TCP, with TLS. UCX is open to anyone."
+    )
+    n_workers: int | None = Field(None, ge=1, description="Default: one per GPU, or by cores.")
+    memory_limit: Size | None = Field(None, description="Host memory per worker, such as '4GiB'.")
+    gpu_memory_limit: Size | None = Field(None, description="GPU memory per worker.")
+    address: Url | None = Field(None, description="Attach to the scheduler at this address.")
+    scheduler_file: str | None = Field(None, description="Attach to the scheduler in this file.")
+    tls: TLSSpec | None = Field(None, description="Certificates for a tls:// scheduler.")
+    restart_workers: bool = Field(
+        False, description="Allow restarting the workers of an attached cluster after a fault."
+    )
+    cluster_class: str | None = Field(
+        None, description="Start this Dask cluster class, such as dask_jobqueue.SLURMCluster."
+    )
+    options: Options = Field({}, description="Arguments for the cluster class.")
+
+    @property
+    def attached(self) -> bool:
+        return bool(self.address or self.scheduler_file)
+
+    @property
+    def names_ucx(self) -> bool:
+        return str(self.address or self.options.get("protocol")).startswith("ucx")
+
+    @property
+    def local(self) -> bool:
+        return not (self.attached or self.cluster_class)
+
+    def check(self) -> None:
+        """Raise InputError for what can be seen to be wrong without connecting."""
+        if not self.local:
+            from relight.cluster.remote import check_cluster_spec  # It imports all of Dask.
+
+            check_cluster_spec(self)
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        given = [
+            key for key in ("address", "scheduler_file", "cluster_class") if getattr(self, key)
+        ]
+        if len(given) > 1:
+            raise ValueError(f"give only one of {' and '.join(given)}")
+        if self.options and self.attached:
+            raise ValueError("options are for a cluster that Relight starts, not an attached one")
+        return self

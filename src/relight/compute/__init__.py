@@ -1,0 +1,1 @@
+"""What models share: resident blocks, budgets and helpers for kernels."""

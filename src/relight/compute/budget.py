@@ -1,0 +1,65 @@
+"""How much of a worker's memory goes to blocks, chunks and resident data."""
+
+from relight.cluster.compute import Compute
+from relight.data.base import Dataset
+
+MIB, MAX_CHUNK_ROWS = 2**20, 2_000_000
+# A row's label, distance, split hash and random key, which outweigh a narrow row.
+ROW_OVERHEAD = 32
+_LARGEST_BLOCK = {"cpu": 32 * MIB, "gpu": 1024 * MIB}
+_LARGEST_CHUNK = {"cpu": 256 * MIB, "gpu": 1024 * MIB}
+# Room to read, decode and work on a block. Of the rest, a share keeps data resident.
+_WORKING_BLOCKS = 6
+_RESIDENT_SHARE = {"cpu": 0.5, "gpu": 0.8}
+# Multiply-adds that take a core, or a GPU, some seconds.
+_TASK_WORK = {"cpu": 2e11, "gpu": 4e14}
+# With fewer rows, a chunk's time goes to moving what they are compared with.
+_EFFICIENT_ROWS = {"cpu": 1024, "gpu": 32768}
+
+
+def device_bytes(compute: Compute) -> int:
+    """What one worker may use on the device that it computes on."""
+    return int((compute.device_memory or compute.host_memory) * compute.plan.memory_scale)
+
+
+def resident_bytes(compute: Compute) -> int:
+    if compute.plan.external_memory:
+        return 0
+    spare = device_bytes(compute) - _WORKING_BLOCKS * block_bytes(compute)
+    return int(max(0, spare) * _RESIDENT_SHARE[compute.plan.device])
+
+
+def block_bytes(compute: Compute) -> int:
+    return _portion(compute, 12, _LARGEST_BLOCK[compute.plan.device])
+
+
+def block_rows(compute: Compute, dataset: Dataset) -> int:
+    """As many rows as fit a block, in equal blocks that divide evenly among the workers."""
+    largest = max(1, int(block_bytes(compute) / (dataset.row_bytes + ROW_OVERHEAD)))
+    workers = len(compute.workers)
+    count = workers * max(1, -(-dataset.rows // (largest * workers)))
+    return max(1, -(-dataset.rows // count))
+
+
+def chunk_rows(compute: Compute, row_bytes: float, row_work: float) -> int:
+    """Rows to predict at once, given a row's bytes in and out, and its multiply-adds."""
+    device = compute.plan.device
+    by_memory = _portion(compute, 8, _LARGEST_CHUNK[device]) / (row_bytes + ROW_OVERHEAD)
+    by_time = max(rows_in_seconds(compute, row_work), _EFFICIENT_ROWS[device])
+    return max(1, int(min(by_memory, by_time, MAX_CHUNK_ROWS)))
+
+
+def rows_in_seconds(compute: Compute, row_work: float) -> float:
+    """How many rows of so many multiply-adds take a worker some seconds."""
+    device = compute.plan.device
+    return _TASK_WORK[device] * (compute.threads if device == "cpu" else 1) / row_work
+
+
+def _portion(compute: Compute, parts: int, largest: int) -> int:
+    memory = compute.host_memory
+    if compute.device_memory:
+        # Rows pass through the host, which keeps nothing resident.
+        memory = min(compute.device_memory, 2 * memory)
+    # A power of two, so that free memory that varies a little gives the same blocks and sums.
+    rounded = 1 << max(0, (memory // parts).bit_length() - 1)
+    return max(1, int(min(largest, rounded) * compute.plan.memory_scale))

@@ -1,0 +1,170 @@
+"""Blocks kept on the workers, and passes over them.
+
+Each worker owns one `Shard`: a contiguous run of parts, of which it keeps as many as its budget
+allows and loads the rest again on every pass.
+"""
+
+import time
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial, reduce
+from typing import Any, Generic, Protocol, Self, TypeVar
+
+from distributed import Future
+
+from relight.cluster.compute import Compute
+
+# A longer pass is split into several tasks, so that it shows progress.
+TASK_SECONDS = 3.0
+
+
+class Part(Protocol):
+    @property
+    def nbytes(self) -> int: ...
+
+
+P = TypeVar("P", bound=Part)
+T = TypeVar("T")
+
+
+class Shard(Generic[P]):
+    def __init__(self, loaders: Sequence[Callable[[], P]], budget: int) -> None:
+        self._loaders = loaders
+        self._budget = budget
+        self._kept: dict[int, P] = {}
+        self._kept_bytes = 0
+
+    def __reduce__(self) -> tuple[type[Self], tuple[Any, ...]]:
+        # When Dask spills a shard, the memory is freed and nothing big is written.
+        return type(self), (self._loaders, self._budget)
+
+    def __len__(self) -> int:
+        return len(self._loaders)
+
+    def __getitem__(self, index: int) -> P:
+        if index in self._kept:
+            return self._kept[index]
+        part = self._loaders[index]()
+        if self._kept_bytes + part.nbytes <= self._budget:
+            self._kept[index] = part
+            self._kept_bytes += part.nbytes
+        return part
+
+    def __iter__(self) -> Iterator[P]:
+        return (self[index] for index in range(len(self)))
+
+
+class Shards(Generic[P]):
+    """The driver's handle on the workers' shards. Dropping it frees their memory."""
+
+    def __init__(
+        self, compute: Compute, runs: Sequence[Sequence[Callable[[], P]]], budget: int
+    ) -> None:
+        """`runs` holds each worker's loaders. A worker with none gets no shard."""
+        self.compute = compute
+        self.lengths = {w: len(run) for w, run in zip(compute.workers, runs, strict=True) if run}
+        self.futures: dict[str, Future[Any]] = {
+            worker: submit(compute, worker, "shard", partial(Shard, run, budget))
+            for worker, run in zip(compute.workers, runs, strict=True)
+            if run
+        }
+
+    def fold(
+        self, function: Callable[..., T], merge: Callable[[T, T], T], *args: Any, big: bool = False
+    ) -> T:
+        """Merge `function(part, *args)` over each worker's parts, then over workers, in order."""
+        return self.scan(partial(fold_parts, function, merge), merge, *args, big=big)
+
+    def scan(
+        self, visit: Callable[..., T], merge: Callable[[T, T], T], *args: Any, big: bool = False
+    ) -> T:
+        """One pass. `visit(parts, total, *args)` adds some parts to a total that starts as None.
+
+        `big` totals are fetched one at a time, so that the driver's memory does not grow with the
+        workers. That takes more round trips.
+        """
+        big = big and len(self.futures) > 1
+        starts, passes, heard = dict.fromkeys(self.futures, 0), dict[str, Future[Any]](), {}
+        while starts:
+            asked = {}
+            for worker, start in starts.items():
+                task = partial(_scan_for_a_while, visit, start)
+                inputs = passes.get(worker), self.futures[worker], *args
+                passes[worker] = asked[worker] = submit(self.compute, worker, "pass", task, *inputs)
+                if big:
+                    asked[worker] = submit(self.compute, worker, "rest", _rest, passes[worker])
+            heard.update(self.compute.client.gather(asked))
+            starts = {worker: rest for worker, (rest, _) in heard.items() if rest is not None}
+        results = (passes[worker].result() if big else heard[worker] for worker in self.futures)
+        merged: T = reduce(merge, (total for _, total in results))
+        return merged
+
+
+def submit(
+    compute: Compute, worker: str, name: str, function: Callable[..., Any], *args: Any
+) -> Future[Any]:
+    key = f"{name}-{uuid.uuid4().hex}"
+    future: Future[Any] = compute.client.submit(function, *args, key=key, workers=[worker])
+    return future
+
+
+def send(compute: Compute, worker: str, value: Any) -> Future[Any]:
+    """Put a value that is too big for a task's description on a worker."""
+    future: Future[Any] = compute.client.scatter([value], workers=[worker], hash=False)[0]
+    return future
+
+
+def finished(future: Future[Any]) -> Future[Any]:
+    """Wait for a task, and leave its result on the worker."""
+    if future.exception() is not None:
+        future.result()
+    return future
+
+
+def contiguous_runs(items: Sequence[T], sizes: Sequence[int], count: int) -> list[list[T]]:
+    """`items` in order, cut into `count` runs of about equal size. Some may be empty."""
+    runs: list[list[T]] = [[] for _ in range(count)]
+    total, before = max(1, sum(sizes)), 0
+    for item, size in zip(items, sizes, strict=True):
+        runs[min(count - 1, (2 * before + size) * count // (2 * total))].append(item)
+        before += size
+    return runs
+
+
+def fold_parts(
+    function: Callable[..., T],
+    merge: Callable[[T, T], T],
+    parts: Iterator[Any],
+    total: T | None,
+    *args: Any,
+) -> T:
+    for part in parts:
+        total = function(part, *args) if total is None else merge(total, function(part, *args))
+        del part  # A streamed block is freed before the next is read.
+    assert total is not None
+    return total
+
+
+def _rest(result: tuple[int | None, object]) -> tuple[int | None, None]:
+    return result[0], None
+
+
+def _scan_for_a_while(
+    visit: Callable[..., T],
+    start: int,
+    earlier: tuple[int, T] | None,
+    shard: Shard[Any],
+    *args: Any,
+) -> tuple[int | None, T]:
+    """The first part left, and the total before it. Where a task stops changes no result."""
+    deadline = time.monotonic() + TASK_SECONDS
+    index = start
+
+    def parts() -> Iterator[Any]:
+        nonlocal index
+        while index < len(shard) and (index == start or time.monotonic() < deadline):
+            index += 1
+            yield shard[index - 1]
+
+    total = visit(parts(), earlier[1] if earlier else None, *args)
+    return (index if index < len(shard) else None), total

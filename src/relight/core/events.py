@@ -1,0 +1,130 @@
+"""What happens in a run. Listeners and events.jsonl get each event as a dict."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
+
+from pydantic import BaseModel
+
+from relight.core.evidence import Cause, Diagnosis, Redacted
+from relight.core.plan import Plan
+from relight.core.result import CheckResult
+
+Listener = Callable[[dict[str, Any]], None]
+_KINDS: dict[str, type["Event"]] = {}
+
+
+class Event(BaseModel, defer_build=True):
+    kind: ClassVar[str]
+    stored: ClassVar[bool]
+    """Whether it goes into events.jsonl, whose form is public."""
+
+    def __init_subclass__(cls, kind: str, stored: bool = True) -> None:
+        cls.kind, cls.stored, _KINDS[kind] = kind, stored, cls
+
+    def as_dict(self) -> dict[str, Any]:
+        return {"event": self.kind, **self.model_dump()}
+
+
+def parse_event(fields: Mapping[str, Any]) -> Event | None:
+    """None for a kind that this release does not know."""
+    known = _KINDS.get(fields["event"])
+    return known.model_validate(fields) if known else None
+
+
+class Started(Event, kind="started"):
+    flow_run_id: str
+
+
+class Queued(Event, kind="queued"):
+    text: str
+
+
+class AttemptStarted(Event, kind="attempt-started"):
+    plan: Plan
+
+
+class SubflowStarted(Event, kind="subflow", stored=False):
+    id: str
+
+
+class StageEntered(Event, kind="stage"):
+    stage: str
+
+
+class ClusterUp(Event, kind="cluster-up"):
+    plan: Plan
+    scheduler: str
+    dashboard: str
+    workers: list[dict[str, Any]]
+
+
+class Checked(Event, kind="check", stored=False):
+    check: CheckResult
+
+
+class RowsCounted(Event, kind="data", stored=False):
+    rows: int
+
+
+class Drifted(Event, kind="drift", stored=False):
+    text: str
+    features: dict[str, float]
+
+
+class Resumed(Event, kind="resumed"):
+    step: int
+
+
+class Progressed(Event, kind="progress", stored=False):
+    done: int
+    total: int | None
+    whole_step: bool
+    loss: float | None = None
+
+
+class Checkpointed(Event, kind="checkpoint"):
+    step: int
+
+
+class ChunkDone(Event, kind="chunk-done"):
+    start: int
+    stop: int
+
+
+class StoreAwaited(Event, kind="store-wait", stored=False):
+    text: str
+
+
+class Notice(Event, kind="notice"):
+    text: Redacted
+
+
+class Logged(Event, kind="log", stored=False):
+    line: str
+
+
+class DrillFired(Event, kind="drill"):
+    fault: str
+
+
+class Succeeded(Event, kind="outcome", stored=False):
+    pass
+
+
+class Raised(Event, kind="error", stored=False):
+    traceback: str
+    diagnosis: Diagnosis | None
+
+
+class FaultNoticed(Event, kind="fault-noticed"):
+    time: float
+
+
+class AttemptFailed(Event, kind="attempt-failed"):
+    cause: Cause
+    evidence: list[str]
+    remedy: str
+
+
+class Finished(Event, kind="finished"):
+    status: str

@@ -1,0 +1,270 @@
+"""Cutting a CSV file into parts, and scanning each into pieces."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from itertools import chain, pairwise
+
+import pyarrow as pa
+
+from relight.data.columns.profile import Profile
+from relight.data.columns.values import cast_or_none, has_leading_zeros
+from relight.data.limits import MAX_LINE_BYTES
+from relight.data.names import Names
+from relight.data.readers.csv.decimal_marks import comma_columns, proven_marks
+from relight.data.readers.csv.dialect import sniff
+from relight.data.readers.csv.header import is_word
+from relight.data.readers.csv.last_row import check_last_row
+from relight.data.readers.csv.piece import CsvPiece
+from relight.data.readers.csv.quick_scan import skim
+from relight.data.readers.csv.rows import BadLineError, Place, Table
+from relight.data.readers.csv.text_file import LINE_BREAK, open_text
+from relight.data.readers.files import DataFile
+from relight.data.readers.pieces import (
+    Ask,
+    Findings,
+    Layout,
+    Part,
+    constant_columns,
+    with_constants,
+)
+from relight.data.spec import FilesData
+
+PIECE_BYTES = 4 * 2**20
+PIECE_ROWS = 2000  # Wide files take longer pieces, since each column costs a few calls.
+PART_BYTES = 64 * 2**20
+SAMPLE_BYTES, SAMPLED_COLUMNS = 2**16, 1000
+COUNTED_BYTES = 32 * 2**20  # Beyond it, the count is left to the scan.
+USUAL_COMPRESSION = 4
+DELIMITER_NAMES = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
+
+
+@dataclass(frozen=True)
+class CsvPart(Part):
+    """The rows that start from `begin` up to `until`."""
+
+    table: Table
+    file: DataFile
+    begin: int
+    until: int | None
+    begin_is_guess: bool
+    marks: dict[int, str]
+    """Decimal marks by column, as far as the first rows prove them."""
+    numbers: frozenset[int]
+    """The columns whose first rows are plain numbers."""
+    skip_footer: int | None
+    row_bytes: float
+
+    def starting_at(self, offset: int) -> Part:
+        return replace(self, begin=offset, begin_is_guess=False)
+
+    def sample(self, ask: Ask, rows: int) -> Findings:
+        until = self.begin + int(min(rows * self.row_bytes, PIECE_BYTES)) + 1
+        head = replace(self, until=min(until, self.until or until))
+        return head.scan(replace(ask, thorough=ask.thorough or len(ask.columns) <= SAMPLED_COLUMNS))
+
+    def bytes_up_to(self, enough: int) -> int | None:
+        if not self.table.text.compressed:
+            return None
+        size = 0
+        with closing(self.table.text.chunks()) as chunks:
+            while size < enough and (chunk := next(chunks, b"")):
+                size += len(chunk)
+        return size
+
+    def count_up_to(self, enough: int) -> int:
+        count, end = 0, self.begin
+        with closing(self.table.text.chunks(end)) as stream:
+            chunks = _without_footer(stream, self.skip_footer or 0)
+            for data in self.table.cut(chunks, end, None, SAMPLE_BYTES):
+                count += len(self.table.parse(data, end)[0][0])
+                end += len(data)
+                if count >= enough or end > COUNTED_BYTES:
+                    return enough
+        return count
+
+    def scan(self, ask: Ask) -> Findings:
+        findings, last = Findings(), None
+        with closing(self.table.text.chunks(self.begin - self.begin_is_guess)) as stream:
+            begin, chunks = self._aligned(_without_footer(stream, self.skip_footer or 0))
+            end = begin
+            size = max(PIECE_BYTES, min(int(PIECE_ROWS * self.row_bytes), 4 * PIECE_BYTES))
+            try:
+                for data in self.table.cut(chunks, begin, self.until, size):
+                    last = self._scan_piece(data, end, ask, findings) or last
+                    end += len(data)
+                if last and self.until is None and self.skip_footer is None:
+                    columns, commas, place = last
+                    dialect = self.table.dialect
+                    whole = place.offset == dialect.begin and len(columns) == len(dialect.names)
+                    findings.notices = check_last_row(columns, commas, place, whole=whole)
+            except BadLineError as error:
+                findings.error = error
+        findings.span = (begin, end)
+        return findings
+
+    def _aligned(self, chunks: Iterator[bytes]) -> tuple[int, Iterator[bytes]]:
+        """Moves to the start of a line. Whether that starts a row is checked afterwards."""
+        if not self.begin_is_guess:
+            return self.begin, chunks
+        data = b""
+        for chunk in chunks:
+            data += chunk
+            if (line := LINE_BREAK.search(data)) and line.end() < len(data):
+                return self.begin - 1 + line.end(), chain([data[line.end() :]], chunks)
+            if len(data) > MAX_LINE_BYTES:
+                break
+        return self.begin - 1 + len(data), chunks
+
+    def _scan_piece(
+        self, data: bytes, begin: int, ask: Ask, findings: Findings
+    ) -> tuple[dict[int, pa.Array], set[int], Place] | None:
+        """Returns the parsed columns, those with decimal commas, and the last row's place."""
+        names = Names(self.table.dialect.names, str(self.file))
+        given = constant_columns(self.file, ask.wanted)
+        at = {name: names.position(name) for name in ask.wanted if name not in given}
+        as_text = {i for name, i in at.items() if name in ask.labelled or name == ask.id}
+        numbers = frozenset() if ask.thorough or ask.notation.missing_values else self.numbers
+        numbers -= {i for name, i in at.items() if name in ask.doubted}
+        if skimmed := skim(self.table, data, begin, numbers - as_text):
+            (rows, columns), regular = skimmed, True
+        else:
+            parsed, regular = self.table.parse(data, begin)
+            rows, columns = len(parsed[0]), dict(enumerate(parsed))
+        if not rows:
+            return None
+        end = begin + len(data)
+        locate = partial(Place, self.table, begin, 0, end=end)
+        used = {name: at[name] for name in ask.columns if name in at}
+        read = {name: columns[i] for name, i in at.items() if i in columns}
+        commas = comma_columns(
+            {name: (read[name], self.marks.get(i)) for name, i in used.items() if name in read},
+            set(self.marks.values()),
+            self.table.dialect.delimiter,
+            locate,
+        )
+        profiles = findings.observe(with_constants(read, given, rows), ask, locate, commas)
+        unread = {
+            name: Profile(rows, rows, rows, traits={"wide"}) for name in used if name not in read
+        }
+        findings.add(Findings(profiles=unread))
+        plain = {
+            i for name, i in used.items() if name in unread or "plain" in profiles[name].traits
+        }
+        findings.pieces.append(
+            CsvPiece(
+                self.table,
+                self.file,
+                begin,
+                end,
+                rows,
+                regular,
+                commas,
+                _shared(frozenset(plain - as_text)),
+            )
+        )
+        return columns, {used[name] for name in commas}, locate(rows - 1)
+
+
+@lru_cache(maxsize=8)
+def _shared(columns: frozenset[int]) -> frozenset[int]:
+    """One object for equal sets, so that thousands of pieces do not each keep a copy."""
+    return columns
+
+
+def _without_footer(chunks: Iterator[bytes], lines: int) -> Iterator[bytes]:
+    before = last = b""
+    for chunk in chunks:
+        if before:
+            yield before
+        before, last = last, chunk
+    tail = (before + last).removesuffix(b"\x1a")  # DOS's end-of-file mark.
+    for _ in range(lines):
+        tail = tail.rstrip()
+        tail = tail[: max(tail.rfind(b"\n"), tail.rfind(b"\r")) + 1]
+    if tail:
+        yield tail
+
+
+def inspect(file: DataFile, spec: FilesData) -> Layout:
+    text = open_text(file, spec.encoding)
+    if (dialect := sniff(text, spec)) is None:
+        return Layout(file, "CSV", [], 0, [])
+    table = Table(text, dialect, spec.short_rows == "pad")
+    with closing(text.chunks(dialect.begin)) as stream:
+        chunks = _without_footer(stream, spec.skip_footer or 0)
+        sample = next(table.cut(chunks, dialect.begin, None, SAMPLE_BYTES), b"")
+    columns, _ = table.parse(sample, dialect.begin)
+    if spec.decimal or (dialect.delimiter == "," and b'"' not in sample):
+        marks = dict.fromkeys(range(len(columns)), str(spec.decimal or "."))
+    else:
+        marks = proven_marks(columns)
+    pointed = set(marks.values()) == {"."} or (not marks and dialect.delimiter == ",")
+    numbers = frozenset(
+        i
+        for i, column in enumerate(columns if pointed else ())
+        if column.null_count < len(column)
+        and cast_or_none(column, pa.float64()) is not None
+        and not has_leading_zeros(column)
+    )
+    row_bytes = max(1, len(sample)) / max(1, len(columns[0]))
+    size = file.size * (USUAL_COMPRESSION if text.compressed else 1) - dialect.begin
+    count = max(1, round(size / PART_BYTES)) if text.seekable else 1
+    begins = [dialect.begin + size * i // count for i in range(count)]
+    parts: list[Part] = [
+        CsvPart(
+            table,
+            file,
+            begin,
+            until,
+            begin > dialect.begin,
+            marks,
+            numbers,
+            spec.skip_footer,
+            row_bytes,
+        )
+        for begin, until in pairwise([*begins, None])
+        if begin is not None and sample
+    ]
+    notices = []
+    if dialect.skipped_lines and spec.skip_rows is None:
+        notices.append("Skipped the lines above the table; data.skip_rows overrides that.")
+    if dialect.has_units:
+        notices.append("Skipped the row of units below the header; data.skip_rows keeps it.")
+    if not dialect.has_header and spec.header is None:
+        notices.append(
+            "Found no header: the columns are column_0 and so on; data.header overrides that."
+        )
+    if dialect.has_header and spec.header is None and not is_word(dialect.names[-1]):
+        notices.append("Took the first row's numbers as names; data.header overrides that.")
+    description = _describe(table, "," in marks.values())
+    rows = round(size / row_bytes) if sample else 0
+    names = list(dialect.names)
+    titled = dialect.skipped_lines and not dialect.has_header and spec.skip_rows is None
+    return Layout(
+        file,
+        description,
+        names,
+        rows,
+        parts,
+        size,
+        False,
+        dialect.has_header,
+        notices=notices,
+        new_readings=["the lines above the table"] if titled else [],
+        decimal_marks=set(marks.values()),
+    )
+
+
+def _describe(table: Table, decimal_commas: bool) -> str:
+    text, dialect = table.text, table.dialect
+    facts = [
+        DELIMITER_NAMES.get(dialect.delimiter, repr(dialect.delimiter)),
+        "decimal commas" if decimal_commas else None,
+        text.encoding,
+        "compressed" if text.compressed else None,
+        f"table from line {dialect.skipped_lines + 1}" if dialect.skipped_lines else None,
+        None if dialect.has_header else "no header",
+    ]
+    return f"CSV ({', '.join(filter(None, facts))})"

@@ -1,0 +1,219 @@
+"""Cutting CSV text where rows end, and parsing it into columns of strings."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import islice
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from relight.core.errors import InputError
+from relight.data.limits import MAX_LINE_BYTES
+from relight.data.readers.csv.dialect import Dialect, doubled_quotes
+from relight.data.readers.csv.text_file import LINE_BREAK, TextFile
+from relight.data.readers.files import DataFile
+
+QUOTED = rb'"[^"]*+(?:""[^"]*+)*+"'
+
+
+@dataclass(frozen=True)
+class Place:
+    """A line, counted only when a message needs it."""
+
+    table: "Table"
+    offset: int
+    lines: int = 0
+    row: int | None = None
+    end: int = 0
+
+    def __str__(self) -> str:
+        text, lines = self.table.text, self.lines
+        if self.row is not None:
+            rows = self.table.rows(self.table.read(self.offset, self.end), self.offset)
+            lines = next(islice(rows, self.row, None))[0]
+        return f"{text.file}, line {text.lines_before(self.offset) + lines + 1:,}"
+
+
+class BadLineError(InputError):
+    """Its arguments are a `Place` and what is wrong there."""
+
+    def __str__(self) -> str:
+        return " ".join(map(str, self.args))
+
+
+@cache
+def _outside_quotes(delimiter: str, padded: bool) -> re.Pattern[bytes]:
+    """Matches up to the first quote that is left open. Only one that starts a cell opens."""
+    starts = re.escape(delimiter).encode() + rb"\r\n" + b" " * padded
+    return re.compile(rb'[^"]*+(?:(?:(?<=[^%s])"|%s)[^"]*+)*+' % (starts, QUOTED))
+
+
+@dataclass(frozen=True)
+class Table:
+    text: TextFile
+    dialect: Dialect
+    pad_short_rows: bool
+
+    @property
+    def file(self) -> DataFile:
+        return self.text.file
+
+    def read(self, begin: int, end: int) -> bytes:
+        return self._standard(self.text.read(begin, end))
+
+    def _standard(self, data: bytes) -> bytes:
+        return doubled_quotes(data) if self.dialect.backslash_quotes else data
+
+    def cut(
+        self, chunks: Iterator[bytes], begin: int, until: int | None, size: int
+    ) -> Iterator[bytes]:
+        """Runs of whole rows of about `size` bytes, up to the first row that starts at `until`."""
+        data = b""
+        while until is None or begin < until:
+            wanted = size if until is None else min(size, until - begin)
+            while len(data) <= wanted or (end := self._row_end(data, wanted)) is None:
+                if len(data) > wanted + MAX_LINE_BYTES:
+                    self._check_length(data, begin, wanted)
+                if not (chunk := next(chunks, b"")):
+                    self._check_quotes(data, begin)
+                    self._check_length(data, begin, wanted)
+                    if data:
+                        yield data
+                    return
+                data = self._standard(data + chunk)
+            self._check_length(rows := data[:end], begin, wanted)
+            yield rows
+            data, begin = data[end:], begin + end
+
+    def _check_length(self, data: bytes, begin: int, within: int) -> None:
+        """Only the last row of a run, which holds the byte at `within`, can be too long."""
+        if len(data) <= MAX_LINE_BYTES:
+            return
+        outside = self._first_open_quote(data, 0, within - 1)
+        start = max(data.rfind(b"\n", 0, outside), data.rfind(b"\r", 0, outside)) + 1
+        if len(data.rstrip(b"\r\n")) - start > MAX_LINE_BYTES:
+            problem = f"is over the limit of {MAX_LINE_BYTES >> 20} MiB"
+            if self._first_open_quote(data, 0, len(data)) < len(data):
+                problem += ", or opens a quote that never closes"
+            raise BadLineError(Place(self, begin + start), f"{problem}.")
+
+    def _row_end(self, data: bytes, at_least: int) -> int | None:
+        outside = 0
+        while line := LINE_BREAK.search(data, max(outside, at_least - 1)):
+            if (outside := self._first_open_quote(data, outside, line.end())) == line.end():
+                return outside
+            if not (quoted := re.compile(QUOTED).match(data, outside)):
+                return None
+            outside = quoted.end()
+        return None
+
+    def _first_open_quote(self, data: bytes, begin: int, end: int) -> int:
+        if data.find(b'"', begin, end) < 0:
+            return end
+        found = _outside_quotes(self.dialect.delimiter, self.dialect.padded).match(data, begin, end)
+        return found.end() if found else begin
+
+    def _check_quotes(self, data: bytes, begin: int) -> None:
+        if (at := self._first_open_quote(data, 0, len(data))) < len(data):
+            problem = "opens a quote that never closes. Is the file cut short?"
+            raise BadLineError(Place(self, begin + at), problem)
+
+    def parse(self, data: bytes, begin: int) -> tuple[list[pa.Array], bool]:
+        """Every column as strings, and whether `parse_regular` gives the same rows."""
+        count = len(self.dialect.names)
+        if not self.dialect.padded and count <= self.dialect.width:
+            try:
+                columns = self.parse_regular(data, begin, range(self.dialect.width))
+            except pa.ArrowInvalid:
+                pass
+            else:
+                if all(extra.null_count == len(extra) for extra in columns[count:]):
+                    return self._without_blanks(columns[:count])
+        rows = [cells for _, cells in self.rows(data, begin)]
+        return [
+            pa.array([row[i] or None for row in rows], pa.string()) for i in range(count)
+        ], False
+
+    def parse_regular(
+        self, data: bytes, begin: int, wanted: Sequence[int], numbers: frozenset[int] = frozenset()
+    ) -> list[pa.Array]:
+        """Fast, for rows that all have the same width."""
+        if not data.isascii():
+            data = self._decode(data, begin).encode()
+        names = [str(i) for i in range(self.dialect.width)]
+        types = {names[i]: pa.float64() if i in numbers else pa.string() for i in wanted}
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(data),
+            pyarrow.csv.ReadOptions(
+                use_threads=False, block_size=len(data) + 1, column_names=names
+            ),
+            pyarrow.csv.ParseOptions(delimiter=self.dialect.delimiter, newlines_in_values=True),
+            pyarrow.csv.ConvertOptions(
+                check_utf8=False,
+                column_types=types,
+                include_columns=list(types),
+                null_values=[""],
+                strings_can_be_null=True,
+            ),
+        )
+        columns = (table.column(names[i]) for i in wanted)
+        return [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in columns]
+
+    def _without_blanks(self, columns: list[pa.Array]) -> tuple[list[pa.Array], bool]:
+        """Drops empty rows, and the header where joined files repeat it."""
+        blank = pa.scalar(len(columns) > 1)
+        repeated = pa.scalar(self.dialect.has_header)
+        for column, name in zip(columns, self.dialect.names, strict=True):
+            cells = pc.utf8_trim_whitespace(column).fill_null("")
+            blank = pc.and_(blank, pc.equal(cells, ""))
+            repeated = pc.and_(repeated, pc.equal(cells, _as_written(name)))
+            if not pc.any(dropped := pc.or_(blank, repeated)).as_py():
+                return columns, True
+        return [column.filter(pc.invert(dropped)) for column in columns], False
+
+    def rows(self, data: bytes, begin: int) -> Iterator[tuple[int, list[str]]]:
+        """Slow but thorough: each row's cells, after the number of lines before it."""
+        dialect, count = self.dialect, len(self.dialect.names)
+        header = [_as_written(name) for name in dialect.names] if dialect.has_header else None
+        csv.field_size_limit(4 * MAX_LINE_BYTES)
+        stream = io.StringIO(self._decode(data, begin), newline="")
+        reader = csv.reader(stream, delimiter=dialect.delimiter, skipinitialspace=dialect.padded)
+        after = 0
+        for cells in reader:
+            line, after = after, reader.line_num
+            cells = [cell.strip() for cell in cells]
+            if not (any(cells) or len(cells) == count == 1) or cells[:count] == header:
+                continue
+            if any(cells[count:]) or (len(cells) < count and not self.pad_short_rows):
+                raise BadLineError(Place(self, begin, line), self._ragged(len(cells)))
+            yield line, cells + [""] * (count - len(cells))
+
+    def _ragged(self, cells: int) -> str:
+        count = len(self.dialect.names)
+        if cells > count:
+            return (
+                f"has {cells} cells where the table has {count}. Quote the cells that hold "
+                f"{self.dialect.delimiter!r}, or set data.delimiter or data.skip_rows."
+            )
+        return (
+            f"has {cells} of the table's {count} cells. Is the file cut short? "
+            "If not, data.skip_footer skips lines below the "
+            'table, and data.short_rows = "pad" reads absent cells as missing.'
+        )
+
+    def _decode(self, data: bytes, begin: int) -> str:
+        try:
+            return self.text.decode(data)
+        except UnicodeDecodeError as error:
+            encoding = self.text.encoding or "UTF-8 or Windows-1252"
+            problem = f"is not {encoding} text. data.encoding sets the encoding."
+            raise BadLineError(Place(self, begin + error.start), problem) from None
+
+
+def _as_written(name: str) -> str:
+    return "" if name.startswith("Unnamed: ") else name

@@ -1,0 +1,255 @@
+"""Parquet files, read a row group at a time and large row groups in steps."""
+
+import json
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from relight.core.errors import InputError
+from relight.data.columns.profile import Profile
+from relight.data.columns.values import cast_or_none, is_bytes, is_list, is_number, is_text, plain
+from relight.data.names import Names
+from relight.data.readers.cursors import Chunks, read_range
+from relight.data.readers.files import DataFile
+from relight.data.readers.pieces import (
+    PART_BYTES,
+    STEP_BYTES,
+    Ask,
+    Findings,
+    Layout,
+    Part,
+    Piece,
+    Raw,
+    bytes_as_text,
+)
+from relight.data.spec import FilesData
+
+GLANCE_ROWS = 1024
+"""A read that ends within this many rows of a piece decodes no more than that."""
+PREDICTIONS_FILE = re.compile(r"/part-\d{12}-\d{12}\.parquet$")
+FIRST_OUTPUTS = ("prediction", "pc_0", "neighbors")
+SPARK_TIME_UNIT = "us"  # In nanoseconds, years such as 9999 would wrap round.
+
+
+@lru_cache(maxsize=4)
+def _footer(file: DataFile) -> tuple[Any, pa.Schema]:
+    with file.open() as stream:
+        reader = pq.ParquetFile(stream, coerce_int96_timestamp_unit=SPARK_TIME_UNIT)
+        return reader.metadata, reader.schema_arrow
+
+
+def _names(file: DataFile) -> Names:
+    names = _footer(file)[1].names
+    return Names([name or f"Unnamed: {i}" for i, name in enumerate(names)], str(file))
+
+
+def _decoded_bytes(group: Any) -> int:
+    values = sum(group.column(i).num_values for i in range(group.num_columns))
+    return int(max(group.total_byte_size, 8 * values, 1))
+
+
+def _repetitive_text(metadata: Any, groups: range, schema: pa.Schema) -> list[str]:
+    """The text columns that are stored as codes, and far quicker to read that way."""
+    coded = {column.name for column in schema if is_text(column.type)}
+    for group in map(metadata.row_group, groups if coded else ()):
+        coded &= {
+            chunk.path_in_schema
+            for chunk in map(group.column, range(group.num_columns))
+            if chunk.total_uncompressed_size < 3 * group.num_rows
+            and not any("DELTA" in name for name in chunk.encodings)  # Arrow has no codes for it.
+        }
+    return list(coded)
+
+
+def _text_in_bytes(file: DataFile) -> frozenset[str]:
+    """The columns of bytes whose first rows spell text."""
+    metadata, schema = _footer(file)
+    kinds = {
+        column.name: column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+        for column in schema
+    }
+    if not (names := [name for name, kind in kinds.items() if is_bytes(kind)]):
+        return frozenset()
+    with file.open() as stream:
+        reader = pq.ParquetFile(stream, metadata=metadata, buffer_size=2**16, pre_buffer=False)
+        for head in reader.iter_batches(GLANCE_ROWS, columns=names, use_threads=False):
+            return frozenset(name for name in names if is_text(bytes_as_text(head[name]).type))
+    return frozenset()
+
+
+@dataclass
+class RowGroups(Piece):
+    file: DataFile
+    groups: range
+    first_row: int
+    rows: int
+    step: int
+    text_in_bytes: frozenset[str] = frozenset()
+
+    def own_columns(self, start: int, stop: int, columns: Sequence[str]) -> Iterator[Raw]:
+        if not columns:
+            yield {}
+            return
+        names, in_file = _names(self.file), _footer(self.file)[1].names
+        spelled = {name: in_file[names.position(name)] for name in columns}
+        stored = tuple(dict.fromkeys(spelled.values()))
+        step = min(self.step, GLANCE_ROWS) if stop <= GLANCE_ROWS else self.step
+        key = (self.file, self.groups, step, stored)
+        batches = read_range(
+            key, lambda: self._batches(stored, step), start, stop, last=stop == self.rows
+        )
+        for batch in batches:
+            yield {name: self._column(batch, spelling) for name, spelling in spelled.items()}
+
+    def _column(self, batch: pa.RecordBatch, name: str) -> pa.Array:
+        if name not in self.text_in_bytes:
+            return batch.column(name)
+        if (text := cast_or_none(plain(batch.column(name)), pa.string())) is None:
+            raise InputError(
+                f"Column {name!r} starts as UTF-8 text, and has other bytes further down. "
+                "Save it as text, or name it in data.exclude."
+            )
+        return text
+
+    def _batches(self, columns: tuple[str, ...], step: int) -> Chunks:
+        with pa.OSFile(self.file.url) if self.file.is_local else self.file.open() as stream:
+            metadata, schema = _footer(self.file)
+            coded = _repetitive_text(metadata, self.groups, schema)
+            reader = pq.ParquetFile(
+                stream,
+                metadata=metadata,
+                read_dictionary=coded,
+                buffer_size=2**16,
+                pre_buffer=False,
+                page_checksum_verification=True,
+                coerce_int96_timestamp_unit=SPARK_TIME_UNIT,
+            )
+            if step == self.step and set(columns) <= set(coded):  # As in a scan for categories.
+                step = max(step, min(8 * step, STEP_BYTES // (8 * len(columns))))
+            for group in self.groups:
+                yield from reader.iter_batches(step, [group], list(columns), use_threads=False)
+
+
+@dataclass
+class Head(RowGroups):
+    """The first rows of a file. A sample goes over them twice, and decodes them once."""
+
+    columns: Raw = field(default_factory=dict)
+
+    def own_columns(self, start: int, stop: int, columns: Sequence[str]) -> Iterator[Raw]:
+        if new := [name for name in columns if name not in self.columns]:
+            steps = list(super().own_columns(0, self.rows, new))
+            self.columns |= {name: pa.concat_arrays([raw[name] for raw in steps]) for name in new}
+        yield {name: self.columns[name][start:stop] for name in columns}
+
+
+@dataclass
+class ParquetPart(Part):
+    file: DataFile
+    pieces: list[RowGroups]
+
+    def scan(self, ask: Ask) -> Findings:
+        findings = Findings(pieces=list(self.pieces))
+        declared = {} if ask.thorough else self._clean_numbers(ask)
+        rows = sum(piece.rows for piece in self.pieces)
+        for name, kind in declared.items():
+            if is_list(kind):
+                first = self.pieces[0]
+                glance = min(first.rows, first.step, GLANCE_ROWS)
+                findings.observe_piece(first, glance, [name], ask, first.first_row)
+            else:
+                narrow = kind == pa.float32() or kind.bit_width <= 16
+                traits = {"fraction"} if pa.types.is_floating(kind) else set()
+                traits |= set() if narrow else {"wide"}
+                findings.profiles[name] = Profile(rows, rows, rows, traits=traits)
+        if rest := [name for name in ask.wanted if name not in declared]:
+            for piece in self.pieces:
+                findings.observe_piece(piece, piece.rows, rest, ask, piece.first_row)
+        fields = (column for column in _footer(self.file)[1] if pa.types.is_dictionary(column.type))
+        categorical = Names([column.name for column in fields], str(self.file))
+        for name, profile in findings.profiles.items():
+            if categorical.find(name) is None:
+                profile.traits.discard("categorical")
+        return findings
+
+    def sample(self, ask: Ask, rows: int) -> Findings:
+        first = self.pieces[0]
+        rows = min(first.rows, rows, first.step)
+        head = Head(self.file, first.groups, first.first_row, rows, rows, first.text_in_bytes)
+        return ParquetPart(self.file, [head]).scan(replace(ask, thorough=True))
+
+    def _clean_numbers(self, ask: Ask) -> dict[str, pa.DataType]:
+        """The columns of numbers in which the footer shows nothing missing or infinite."""
+        metadata, schema = _footer(self.file)
+        doubtful, lengths = set(), dict[str, int]()
+        for index in range(self.pieces[0].groups.start, self.pieces[-1].groups.stop):
+            group = metadata.row_group(index)
+            rows = group.num_rows
+            for chunk in map(group.column, range(group.num_columns if rows else 0)):
+                length = lengths.setdefault(chunk.path_in_schema, chunk.num_values // rows)
+                if not _is_clean(chunk.statistics) or chunk.num_values != length * rows:
+                    doubtful |= {chunk.path_in_schema, chunk.path_in_schema.rsplit(".", 2)[0]}
+        names = _names(self.file)
+        skippable = set(ask.columns) - ask.labelled - ask.doubted - {ask.id}
+        found = {name: names.find(name) for name in skippable}
+        fields = {name: schema.field(at) for name, at in found.items() if at is not None}
+        return {
+            name: column.type
+            for name, column in fields.items()
+            if (is_number(column.type) or is_list(column.type)) and column.name not in doubtful
+        }
+
+
+def _is_clean(statistics: Any) -> bool:
+    if statistics is None or not statistics.has_min_max or statistics.null_count != 0:
+        return False
+    ends = (statistics.min_raw, statistics.max_raw)
+    return all(math.isfinite(end) for end in ends if isinstance(end, float))
+
+
+def inspect(file: DataFile, spec: FilesData) -> Layout:
+    metadata, schema = _footer(file)
+    text = _text_in_bytes(file)
+    parts: list[ParquetPart] = []
+    row = total_bytes = piece_bytes = part_bytes = 0
+    for index in range(metadata.num_row_groups):
+        group = metadata.row_group(index)
+        if not group.num_rows:
+            continue
+        size = _decoded_bytes(group)
+        if not parts or part_bytes > PART_BYTES:
+            parts.append(ParquetPart(file, []))
+            part_bytes = 0
+        pieces = parts[-1].pieces
+        if pieces and piece_bytes + size <= STEP_BYTES:
+            pieces[-1].groups = range(pieces[-1].groups.start, index + 1)
+            pieces[-1].rows += group.num_rows
+            piece_bytes += size
+        else:
+            step = max(1, group.num_rows * STEP_BYTES // size)
+            pieces.append(RowGroups(file, range(index, index + 1), row, group.num_rows, step, text))
+            piece_bytes = size
+        row, part_bytes, total_bytes = row + group.num_rows, part_bytes + size, total_bytes + size
+    saved = json.loads((schema.metadata or {}).get(b"pandas", b"{}")).get("index_columns", [])
+    index_columns = [name for name in saved if isinstance(name, str)]
+    carried_id = None
+    if PREDICTIONS_FILE.search(file.url) and schema.names[:1] == ["row"]:
+        index_columns = ["row"]
+        carried_id = next((n for n in schema.names[1:2] if n not in FIRST_OUTPUTS), None)
+    return Layout(
+        file,
+        "Parquet",
+        list(_names(file).names),
+        row,
+        list(parts),
+        total_bytes,
+        index_columns=index_columns,
+        carried_id=carried_id,
+        new_readings=sorted(text),
+    )

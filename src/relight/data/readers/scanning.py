@@ -1,0 +1,53 @@
+"""Scanning every file of a data set, in parallel."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import pyarrow as pa
+
+from relight.core.errors import InputError
+from relight.data.base import Mapper, R, T
+from relight.data.readers.pieces import Ask, Findings, Part
+
+PARTS_PER_WAVE = 256  # Bounds the findings that the driver holds at once.
+
+
+def in_this_process(function: Callable[[T], R], items: Sequence[T], /) -> list[R]:
+    return [function(item) for item in items]
+
+
+def _scan_part(ask: Ask, part: Part) -> Findings:
+    with part.file.reading():
+        findings = part.scan(ask)
+    pa.default_memory_pool().release_unused()
+    return findings
+
+
+def scan_parts(parts: list[Part], ask: Ask, mapper: Mapper) -> Findings:
+    """A part that began inside a quoted cell is scanned again from where the one before ended."""
+    scan, total = partial(_scan_part, ask), Findings()
+    wave: list[Part] = []
+    found: list[Findings] = []
+    for first in range(0, len(parts), PARTS_PER_WAVE):
+        new = parts[first : first + PARTS_PER_WAVE]
+        wave, found = wave[-1:] + new, found[-1:] + mapper(scan, new)
+        while misplaced := _misplaced(wave, found):
+            again = [wave[i].starting_at(offset) for i, offset in misplaced.items()]
+            for i, findings in zip(misplaced, mapper(scan, again), strict=True):
+                found[i] = findings
+        for findings in found[-len(new) :]:
+            total.add(findings)
+    return total
+
+
+def _misplaced(parts: list[Part], found: list[Findings]) -> dict[int, int]:
+    """Where each part should have begun. Raises the first error that is certain."""
+    misplaced = {}
+    for i, findings in enumerate(found):
+        before = found[i - 1] if i and parts[i - 1].file == parts[i].file else Findings()
+        if before.span and findings.span and before.span[1] != findings.span[0]:
+            if not before.error:
+                misplaced[i] = before.span[1]
+        elif findings.error and not misplaced:
+            raise InputError(str(findings.error))
+    return misplaced

@@ -1,0 +1,120 @@
+"""How one input column becomes features, and what it adds to a row's hash."""
+
+import zlib
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from relight.data.base import DatePart, Form, Schema
+from relight.data.columns import values
+from relight.data.columns.dates import as_stamps, date_part, on_clock
+from relight.data.columns.forms import read_form
+from relight.data.columns.labels import codes_of
+from relight.data.columns.values import Notation
+from relight.data.names import MATRIX, loose
+from relight.data.schema.hashing import Hashes, hash_range, hash_text, scramble, sum_runs
+from relight.data.schema.roles import Origin
+from relight.data.spec import DateOrder
+
+HASHED_PER_STEP = 2**16
+
+
+@dataclass(frozen=True)
+class Input:
+    """A column of numbers. It fills `width` features from `first` on."""
+
+    column: str
+    first: int
+    width: int
+    salt: int
+    form: Form | None
+
+    def meant(self, column: Any, notation: Notation) -> tuple[Any, Notation]:
+        """The arguments for `encode`."""
+        if self.form is None:
+            return column, notation
+        return read_form(column, self.form, self.column, notation)[0], Notation()
+
+    def encode(self, column: Any, notation: Notation) -> Any:
+        """A vector or a matrix, with a row for each of the column's."""
+        return values.as_numbers(column, self.column, notation)
+
+    def hash(self, column: Any, encoded: Any, notation: Notation) -> Hashes:
+        """Of the values as float32, so that the format that they were saved in does not matter."""
+        weights = hash_range(0, self.width, self.salt) | np.uint64(1)
+        if not isinstance(encoded, np.ndarray):
+            return sum_runs(_bits(encoded.data) * weights[encoded.indices], encoded.indptr)
+        matrix, step = encoded.reshape(len(encoded), self.width), HASHED_PER_STEP // self.width + 1
+        return np.concatenate(
+            [_bits(matrix[at : at + step]) @ weights for at in range(0, len(matrix), step)]
+        )
+
+
+def _bits(numbers: Any) -> Hashes:
+    rounded = np.nan_to_num(numbers.astype(np.float32) + np.float32(0), nan=np.inf)
+    return scramble(rounded.view(np.uint32).astype(np.uint64))
+
+
+@dataclass(frozen=True)
+class CategoryInput(Input):
+    categories: pa.Array
+    any_case: bool
+
+    def encode(self, column: Any, notation: Notation) -> Any:
+        return codes_of(column, self.categories, self.column, notation, any_case=self.any_case)
+
+    def hash(self, column: Any, encoded: Any, notation: Notation) -> Hashes:
+        """Of the text, since codes shift when a category is added."""
+        labels, index = values.distinct(column)
+        hashes = hash_text(values.without(labels, notation.missing_numbers()))
+        return scramble(hashes + np.uint64(self.salt))[index]
+
+
+@dataclass(frozen=True)
+class DateInput(Input):
+    parts: tuple[DatePart, ...]
+    order: DateOrder
+    clock: str | None
+    timezone: str | None
+
+    def encode(self, column: Any, notation: Notation) -> Any:
+        seconds = on_clock(*as_stamps(column, self.order, notation), self.clock, self.timezone)
+        return np.column_stack([date_part(seconds, part) for part in self.parts])
+
+
+@dataclass(frozen=True)
+class MatrixInput(Input):
+    picks: NDArray[np.int32] | None
+    """None takes the first `width` columns."""
+
+    def encode(self, column: Any, notation: Notation) -> Any:
+        if self.column != MATRIX:
+            return values.as_matrix(column, self.width, self.column)
+        if self.picks is not None:
+            return column[:, self.picks]
+        return column if column.shape[1] == self.width else column[:, : self.width]
+
+
+def inputs_for(schema: Schema, origins: list[Origin]) -> list[Input]:
+    inputs: list[Input] = []
+    for name, group in groupby(enumerate(origins), key=lambda pair: pair[1][0]):
+        places, parts = zip(*((place, part) for place, (_, part) in group), strict=True)
+        feature = schema.features[places[0]]
+        salt = zlib.crc32(loose(feature.column or feature.name).encode())
+        common = (name, places[0], len(parts), salt, feature.form)
+        if isinstance(parts[0], int):
+            in_order = parts == tuple(range(len(parts)))
+            inputs.append(MatrixInput(*common, None if in_order else np.array(parts, np.int32)))
+        elif parts[0] is not None:
+            order: DateOrder = feature.date_order or "dmy"
+            inputs.append(DateInput(*common, parts, order, feature.clock, feature.timezone))
+        elif feature.categories is not None:
+            labels = pa.array(feature.categories, pa.string())
+            inputs.append(CategoryInput(*common, labels, feature.any_case))
+        else:
+            inputs.append(Input(*common))
+    return inputs

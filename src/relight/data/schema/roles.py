@@ -1,0 +1,171 @@
+"""Which columns a job names for what, and how a model's features are found in new data."""
+
+import re
+from dataclasses import dataclass, field
+from itertools import takewhile
+from typing import Protocol
+
+from relight.core.errors import InputError
+from relight.data.base import DatePart, Schema
+from relight.data.names import MATRIX, Names, listed
+from relight.data.spec import FilesData
+
+Origin = tuple[str, int | DatePart | None]
+"""Where a feature comes from: a column, and which part of it."""
+
+SAVED_INDEX = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__|__null_dask_index__")
+RESET_INDEX = ("index", "level_0")
+"""Ordinary names too, but pandas puts them first."""
+
+
+class Header(Protocol):
+    @property
+    def all_columns(self) -> list[str]: ...
+
+    matrix_names: list[str]
+    index_columns: list[str]
+    carried_id: str | None
+    named: bool
+
+
+@dataclass
+class Roles:
+    """Names are spelled as in the first file."""
+
+    target: str | None = None
+    id: str | None = None
+    candidates: list[str] = field(default_factory=list)
+    """Columns that become features if their type allows."""
+    picks: list[int] = field(default_factory=list)
+    """The columns of the matrix that are features."""
+    categorical: frozenset[str] = frozenset()
+    numeric: frozenset[str] = frozenset()
+    saved_index: list[str] = field(default_factory=list)
+    new_readings: list[str] = field(default_factory=list)
+
+
+def assign_roles(spec: FilesData, header: Header, where: str) -> Roles:
+    names = Names([*header.all_columns, *header.matrix_names], where)
+    target = names.spelling(spec.target, "data.target") if spec.target else None
+    id_column = names.spelling(spec.id, "data.id") if spec.id else None
+    categorical = frozenset(names.spelling(name, "data.categorical") for name in spec.categorical)
+    excluded = {names.spelling(name, "data.exclude") for name in spec.exclude}
+    pool = header.matrix_names or header.all_columns
+    numeric = frozenset(names.spelling(name, "data.numeric") for name in spec.numeric)
+    if both := numeric & categorical:
+        raise InputError(f"{listed(sorted(both))} cannot be in data.numeric and data.categorical.")
+    roles = Roles(target, id_column, categorical=categorical, numeric=numeric)
+    if header.carried_id and not id_column and header.carried_id not in {target, *excluded}:
+        roles.id = id_column = header.carried_id
+        roles.new_readings.append(id_column)
+    if spec.features:
+        within = Names(pool, where)
+        chosen = [within.spelling(name, "data.features") for name in spec.features]
+        if target in chosen:
+            raise InputError(f"{target!r} is data.target, so it cannot be in data.features too.")
+    else:
+        chosen = [name for name in pool if name not in (target, id_column)]
+        if not header.matrix_names:
+            roles.saved_index = [name for name in chosen if is_saved_index(name, header)]
+    roles.new_readings += {"row"}.intersection(roles.saved_index) - excluded
+    excluded.update(roles.saved_index)
+    chosen = [name for name in dict.fromkeys(chosen) if name not in excluded]
+    if header.matrix_names:
+        position = {name: i for i, name in enumerate(pool)}
+        roles.picks = [position[name] for name in chosen]
+        chosen = [MATRIX] if chosen else []
+    roles.candidates = chosen
+    return roles
+
+
+def is_saved_index(name: str, header: Header) -> bool:
+    if name in RESET_INDEX and name not in header.index_columns:
+        before = takewhile(lambda other: other != name, header.all_columns)
+        return all(other in RESET_INDEX or SAVED_INDEX.fullmatch(other) for other in before)
+    return name in header.index_columns or bool(SAVED_INDEX.fullmatch(name))
+
+
+@dataclass
+class Binding:
+    """Where new data has what a model needs."""
+
+    origins: list[Origin]
+    target: str | None
+    id: str | None
+    width: dict[str, int] = field(default_factory=dict)
+    """How many numbers a row of each list column must have."""
+
+
+def bind(schema: Schema, header: Header, where: str, id_column: str | None = None) -> Binding:
+    everything = Names([*header.all_columns, *header.matrix_names], where)
+
+    def optional(name: str | None) -> str | None:
+        found = everything.find(name) if name else None
+        return None if found is None else everything.names[found]
+
+    given_id = everything.spelling(id_column, "data.id") if id_column else None
+    target = optional(schema.target.name) if schema.target else None
+    stored_id = optional(schema.id) or header.carried_id
+    needed = list(dict.fromkeys(feature.column or feature.name for feature in schema.features))
+    pool = header.matrix_names or header.all_columns
+    names = Names(pool, where)
+    if header.named:
+        by_name = not schema.unnamed_columns or any(names.find(name) is not None for name in needed)
+    else:
+        by_name = schema.unnamed_columns == len(pool)
+        if not by_name:
+            target, stored_id = (name if name not in pool else None for name in (target, stored_id))
+    binding = Binding([], target, given_id or stored_id)
+    free = [name for name in pool if name not in (target, binding.id)]
+    if header.matrix_names:
+        _check_numeric(schema, where)
+        if by_name:
+            free = [
+                names.spelling(feature.name, "a feature of the model")
+                for feature in schema.features
+            ]
+        _check_width(len(free), len(schema.features), where)
+        binding.origins = [(MATRIX, names.position(name)) for name in free]
+        return binding
+    free = [name for name in free if not is_saved_index(name, header)]
+    if not by_name and len(free) == 1 < len(needed):
+        binding.origins = [(free[0], i) for i in range(len(schema.features))]
+    else:
+        if by_name:
+            free = _spellings(needed, names)
+        _check_width(len(free), len(needed), where)
+        column = dict(zip(needed, free, strict=True))
+        binding.origins = [(column[f.column or f.name], f.part) for f in schema.features]
+    binding.width = {name: part + 1 for name, part in binding.origins if isinstance(part, int)}
+    return binding
+
+
+def _spellings(needed: list[str], names: Names) -> list[str]:
+    absent = [name for name in needed if names.find(name) is None]
+    reason = "a feature of the model" + (f", as are {listed(absent[1:])}" if absent[1:] else "")
+    return distinct_spellings(needed, names, reason)
+
+
+def distinct_spellings(wanted: list[str], names: Names, reason: str) -> list[str]:
+    found: dict[str, str] = {}
+    for name in wanted:
+        if (other := found.setdefault(names.spelling(name, reason), name)) != name:
+            raise InputError(f"{names.where} has one column for both {other!r} and {name!r}.")
+    return list(found)
+
+
+def _check_numeric(schema: Schema, where: str) -> None:
+    for feature in schema.features:
+        if feature.categories is not None or isinstance(feature.part, str):
+            name = feature.column or feature.name
+            raise InputError(
+                f"{where} holds only numbers, but the model reads {name!r} as text or dates."
+            )
+
+
+def _check_width(found: int, expected: int, where: str) -> None:
+    if found != expected:
+        raise InputError(
+            f"{where} has {found:,} columns, but the model takes {expected:,}. "
+            "Without names on both sides, columns match by position."
+        )

@@ -1,0 +1,212 @@
+"""Signatures of faulty installations and inputs. Of two that match a line, the earlier wins."""
+
+from relight.diagnosis.signatures import Rank, Signature
+
+UNKNOWN_ADVICE = (
+    "No known cluster failure matches. If there is a traceback, its last line is the place to "
+    "start; for a Relight run, attach the evidence in its folder to a bug report."
+)
+VERSIONS_ADVICE = (
+    "The client, scheduler and workers run different packages. Install the same versions of "
+    "Python, Dask, Relight and their dependencies everywhere."
+)
+GPU_PACKAGES_ADVICE = (
+    "Install the GPU packages on every machine: Relight's cu13 extra, or cu12 for a CUDA 12 driver."
+)
+DRIVER_ADVICE = (
+    "CUDA cannot use a GPU here. Check that nvidia-smi works (in a container, pass --gpus all), "
+    "that CUDA_VISIBLE_DEVICES names a GPU, and that the driver is as new as the CUDA packages."
+)
+_OPTIONAL = (
+    "bokeh|jupyter|optional|falling back|ucx +(debug|diag)|libnccl-|libibverbs|dso_loader"
+    r"|- (info|debug) -|\[(info|debug)\]|^\n(info|debug)\b"
+)
+
+ENVIRONMENT = (
+    Signature(
+        "environment",
+        Rank.ROOT,
+        "A disk is full. Free space or raise the quota where the output and Dask's temporary "
+        "folder (DASK_TEMPORARY_DIRECTORY) are, and run the same command to resume.",
+        "no space left on device | disk quota exceeded | database or disk is full",
+        unless="nccl|ucx|shm|inotify",
+        lasting=True,
+    ),
+    Signature(
+        "environment",
+        Rank.ROOT,
+        DRIVER_ADVICE,
+        """insufficientdriver | driver version is insufficient | nvml shared library not found
+        nvmlerror_librarynotfound | nvmlerror_drivernotloaded | driver/library version mismatch
+        nvmlerror_librmversionmismatch | cudaerrornodevice | cuda_error_no_device
+        no cuda-capable device | cudasupporterror | cuda driver library cannot be found
+        systemdrivermismatch | system_driver_mismatch | unsupported display driver
+        forward compatibility was attempted | compatnotsupportedondevice | cudaerrorsystemnotready
+        system not yet initialized | couldn't communicate with the nvidia driver
+        found no nvidia driver | no nvidia gpu detected | failed to initialize nvml
+        cuda driver is a stub | cudaerrorstublibrary | driver on your system is too old
+        cudaerrorcallrequiresnewerdriver | no gpus available | must have at least one device
+        cuda_error_stub_library | cudaapierror: [34] | failed to load cuda driver
+        libcuda.so*cannot open | libnvidia-ml.so*cannot open""",
+        unless=_OPTIONAL,
+    ),
+    Signature(
+        "environment",
+        Rank.ROOT,
+        "The CUDA packages do not suit this GPU or driver. Install builds for its architecture and "
+        "the driver's CUDA version (see nvidia-smi), from one release.",
+        """no kernel image is available | nokernelimagefordevice | cuda_error_no_binary_for_gpu
+        unsupportedptxversion | unsupported_ptx_version | unsupported toolchain
+        cuda_error_invalid_ptx | cudaerrorinvalidptx | invalid device function
+        unsupportedcudaerror | not compiled with gpu support | not compiled with nccl
+        not compiled with cuda | nvrtc_error_builtin_operation_failure | failed to load nccl
+        invalid value for --gpu-architecture | failed to find cuda headers | nvjitlinkerror
+        failed to auto-detect cuda root | dynamiclibnotfounderror""",
+    ),
+    Signature(
+        "environment",
+        Rank.FAILURE,
+        "CUDA was started before the process forked, or before its GPU was chosen. Create the "
+        "cluster before using any GPU library, and start workers with spawn.",
+        """cudaerrorinitializationerror | cuda_error_not_initialized | cuda initialized before fork
+        cannot re-initialize cuda in forked | cuda error: initialization error
+        invalid device ordinal | cudaerrorinvaliddevice:""",
+        unless="nccl warn",
+    ),
+    Signature(
+        "environment",
+        Rank.SYMPTOM,
+        DRIVER_ADVICE + " A GPU in exclusive mode takes only one process.",
+        """cudaerrordevicesunavailable | busy or unavailable | cuda_error_device_unavailable
+        unable to start cuda context | nvmlerror_ | cublas_status_not_initialized
+        cuda_error_invalid_device""",
+        unless=_OPTIONAL,
+    ),
+    Signature(
+        "environment",
+        Rank.ROOT,
+        GPU_PACKAGES_ADVICE,
+        "no module named '",
+        only_if=r"named '((py)?(lib)?(cu(ml|py|df|da|vs)|rmm|raft|kvikio)|dask_cud|numba|nv)",
+        unless=_OPTIONAL,
+    ),
+    Signature(
+        "environment",
+        Rank.ROOT,
+        "A module is missing. Install it, at the same version, on the client, the scheduler and "
+        "every worker.",
+        "modulenotfounderror | no module named",
+        unless=_OPTIONAL,
+        lasting=True,
+    ),
+    Signature(
+        "environment",
+        Rank.ROOT,
+        "A library is missing or does not match the others. Reinstall the packages together in a "
+        "fresh environment, from one package manager.",
+        """importerror | cannot open shared object file | undefined symbol | glibcxx_*not found
+        glibc_*not found | numpy.dtype size changed | binary incompatibility
+        xgboostlibrarynotfound | could not be loaded | compiled using numpy 1.x cannot be run
+        dll load failed | cannot allocate memory in static tls""",
+        unless=_OPTIONAL,
+    ),
+    Signature(
+        "environment",
+        Rank.FAILURE,
+        VERSIONS_ADVICE,
+        """error: mismatched versions found | error during deserialization of the task graph
+        can't get attribute*on <module | unsupported pickle protocol | have different environments
+        code() takes at | code expected at | code() argument | unknown opcode
+        mismatched nccl version | unpickling*incompatible checksums""",
+    ),
+    Signature(
+        "environment",
+        Rank.FAILURE,
+        "A limit of the operating system was reached. Raise ulimit -n and ulimit -u for the "
+        "scheduler and the workers.",
+        """too many open files | can't start new thread | thread creation failed
+        pthread_create failed""",
+    ),
+    Signature(
+        "environment",
+        Rank.SYMPTOM,
+        "A file or bucket may not be used. Give every worker's user the permission or credentials.",
+        """permissionerror | read-only file system | nocredentialserror | accessdenied
+        unable to locate credentials""",
+    ),
+    Signature(
+        "environment",
+        Rank.FAILURE,
+        'Python starts each worker by importing the script. Put its work under `if __name__ == "'
+        '__main__":`.',
+        "an attempt has been made to start a new process before",
+        lasting=True,
+    ),
+    Signature(
+        "environment", Rank.HINT, VERSIONS_ADVICE, "mismatched versions found", in_warnings=True
+    ),
+)
+
+INPUT = (
+    Signature(
+        "input",
+        Rank.ROOT,
+        "The target does not suit the objective. Remove rows with a missing or infinite target, "
+        "and check model.task and the objective's range of labels.",
+        """label contains nan | label must be | invalid classes inferred | unknown label type
+        labels must be | label set cannot be empty | base_score must be in | size of labels
+        label and prediction size not match | labels are not correctly provided
+        check failed: preds*labels | check failed*labels*size | weights must be positive""",
+    ),
+    Signature(
+        "input",
+        Rank.ROOT,
+        "The model's parameters do not suit the data. Correct the one that the message names.",
+        """should be >= n_clusters | n_components=*must be | expected n_neighbors <
+        n_neighbors must be | n_components must be | n_components should | invalidparametererror
+        unknown objective function | unknown metric function | invalid parameter format
+        for parameter*exceed bound | for parameter*should be greater | invalid input: '*valid values
+        invalid argument for `device` | num_class should be | must set num_class
+        found array with 0 | n_clusters*must be | number of clusters*number of samples""",
+    ),
+    Signature(
+        "input",
+        Rank.ROOT,
+        "The data holds values or columns that the model cannot use. Clean them, or choose "
+        "data.features; `relight validate JOB` finds most before a cluster starts.",
+        """input*contains nan | input*contains infinity | input data contains `inf`
+        must not contain infs or nans | could not convert string to float | feature_names mismatch
+        dataframe.dtypes for data must be | feature shape mismatch | features, but*is expecting
+        number of columns does not match | inconsistent numbers of samples | feature_names must be
+        mismatched dtypes found | invalid categorical value | category not in the training set
+        expected 2d array | training data did not have the following fields | errors.inputerror
+        array_interface.h*is not supported | data must has at least 1 column | ^inputerror:
+        number of columns in data must equal | cannot convert float nan to integer
+        worker cannot have empty input | could not convert*with type | cannot convert non-finite
+        sparse input*not supported | sparse data was passed | requires dense data""",
+    ),
+    Signature(
+        "input",
+        Rank.SYMPTOM,
+        "An input file is missing or damaged. Check data.path, and that every worker sees the same "
+        "whole files.",
+        """parquet magic bytes not found | error tokenizing data | csv parse error | parsererror
+        emptydataerror | parquet file size is | couldn't deserialize thrift | unicodedecodeerror
+        file signature not found | corrupted header or footer | resolved to no files
+        filenotfounderror | nosuchbucket | nosuchkey | arrowinvalid | truncated file""",
+        unless=r"dask-(worker|scratch)-space|/proc/|/sys/|/dev/|\.so\b|\.lock|nvidia-smi|nvcc|/mp-",
+    ),
+)
+
+BUGS = (
+    Signature(
+        "unknown",
+        Rank.BUG,
+        UNKNOWN_ADVICE,
+        """keyerror | typeerror | attributeerror | nameerror | indexerror | zerodivisionerror
+        valueerror | assertionerror | unboundlocalerror | syntaxerror | notimplementederror
+        recursionerror | overflowerror | runtimeerror""",
+        unless="://|connect|closed|shutdown|cancel|cu\\w+ error|failed to start|reduce failed"
+        "|iostream is not idle",  # Tornado's words for a peer that left before the TLS handshake.
+    ),
+)

@@ -1,0 +1,1 @@
+"""Predicting in chunks, each of which is committed once."""

@@ -1,0 +1,58 @@
+"""The `[schedule]` and `[promotion]` tables of a job, which nightly retraining reads."""
+
+from datetime import tzinfo
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from pydantic import AfterValidator, Field
+
+from relight.core.table import Table, choice
+from relight.core.time_zones import TimeZone, zone_named
+from relight.job.cron import checked_cron
+from relight.models.catalog import DECLARATIONS
+
+if TYPE_CHECKING:
+    MetricName = str
+else:
+    MetricName = Literal[*(each.name for kind in DECLARATIONS.values() for each in kind.metrics)]
+
+
+class ScheduleSpec(Table):
+    """When the job's nightly deployment runs."""
+
+    cron: Annotated[str, AfterValidator(checked_cron)] = Field(
+        "0 2 * * *", description="Minute, hour, day, month and weekday."
+    )
+    timezone: TimeZone = Field(
+        "UTC", description="For the schedule and for {date} in paths, such as Europe/Paris."
+    )
+
+    @property
+    def zone(self) -> tzinfo:
+        return zone_named(self.timezone)
+
+
+class PromotionSpec(Table):
+    """When a challenger replaces the champion."""
+
+    metric: Annotated[MetricName | None, choice] = Field(
+        None, description="The score that decides. Default: by the kind of model."
+    )
+    tolerance: float | None = Field(
+        None,
+        gt=-1,
+        description="How much worse a challenger may be, as a share of the champion's score. "
+        "Negative demands a gain. Default: by the kind of model.",
+    )
+    minimum: dict[str, float] = Field(
+        {}, description='Scores that any champion must reach, such as {"accuracy": 0.9}.'
+    )
+    maximum: dict[str, float] = Field({}, description="Scores that no champion may exceed.")
+    drift_threshold: float = Field(
+        0.25, gt=0, description="The population stability index at which a column has drifted."
+    )
+    on_drift: Annotated[Literal["warn", "hold", "fail"], choice] = Field(
+        "warn", description="hold trains but does not promote; fail stops before training."
+    )
+    on_schema_change: Annotated[Literal["hold", "fail"], choice] = Field(
+        "fail", description="The same, when the champion cannot read the new data."
+    )

@@ -1,0 +1,66 @@
+"""What the report shows of a job's own results, any of which may be absent or damaged."""
+
+import io
+import json
+import math
+from typing import Any
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from relight.core.result import Result
+from relight.models.catalog import DECLARATIONS
+from relight.report.page import About
+from relight.report.run_files import if_readable
+from relight.store.bundle import Bundle, load_bundle
+from relight.store.folder import Folder
+from relight.store.generations import latest_work
+from relight.store.own_files import MODEL, PROMOTION, RESULT, SAMPLE
+from relight.store.predictions import PREDICTIONS
+
+SAMPLED_FILES = 4
+SAMPLED_ROWS = 2000
+SAMPLED_COLUMNS = 8
+RUN_ROWS = 5
+MOST_BYTES_PER_FILE = 2**25
+
+
+def describe_results(kind: str, folder: Folder) -> About:
+    from relight.models.plots import ModelFiles  # matplotlib is slow to import.
+
+    work, declared = latest_work(folder), DECLARATIONS[kind]
+    attempts = Result.model_validate_json(folder.read(RESULT)).attempts
+    model = if_readable(lambda: load_bundle(work / MODEL))
+    files = ModelFiles(
+        state=Bundle(model.meta["state"], model.arrays) if model else Bundle(),
+        features=[each["name"] for each in model.meta["schema"]["features"]] if model else [],
+        predictions=if_readable(lambda: _sample_predictions(work / PREDICTIONS)) or {},
+        inputs=if_readable(lambda: np.load(io.BytesIO(work.read(SAMPLE)), allow_pickle=False)),
+        resumed_from=attempts[-1].resumed_from if attempts else None,
+    )
+    return About(
+        subject=declared.title,
+        charts=list(declared.plots(files)),
+        preview={name: values[:RUN_ROWS] for name, values in files.predictions.items()},
+        promotion=if_readable(lambda: json.loads(folder.read(PROMOTION))),
+    )
+
+
+def _sample_predictions(folder: Folder) -> dict[str, list[Any]]:
+    names = [name for name in folder.names() if name.endswith(".parquet")]
+    chosen = names[:: max(1, len(names) // SAMPLED_FILES)][:SAMPLED_FILES]
+    columns: dict[str, list[Any]] = {}
+    for name in chosen:
+        with folder.open(name) as file:
+            parquet = pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
+            wanted = parquet.schema_arrow.names[:SAMPLED_COLUMNS]
+            runs = SAMPLED_ROWS // RUN_ROWS // len(chosen)
+            stride = max(RUN_ROWS, math.ceil(parquet.metadata.num_rows / runs))
+            read = 0
+            for batch in parquet.iter_batches(stride, columns=wanted, use_threads=False):
+                for column, values in batch.slice(0, RUN_ROWS).to_pydict().items():
+                    columns.setdefault(column, []).extend(values)
+                read += batch.nbytes
+                if read > MOST_BYTES_PER_FILE:
+                    break
+    return columns

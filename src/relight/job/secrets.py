@@ -1,0 +1,45 @@
+"""A job as others may see it, and its secrets put back."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from relight.core.credentials import map_values, with_credentials_of, without_credentials
+from relight.job.spec import Job
+
+# These are left out whole, since any argument of another library may be a credential.
+_OPTIONS = {"data": "storage_options", "cluster": "options"}
+_URLS = {"data": "path", "output": "path", "cluster": "address"}
+
+
+def without_secrets(tables: Mapping[str, Any]) -> dict[str, Any]:
+    """A job's tables, or a flow's parameters, fit to store or show."""
+    public: dict[str, Any] = map_values(
+        lambda value, _: without_credentials(value) if isinstance(value, str) else value, tables
+    )
+    for table, key in _OPTIONS.items():
+        public.get(table, {}).pop(key, None)
+    return public
+
+
+def has_secrets(job: Job) -> bool:
+    urls = _settings(job, _URLS).values()
+    return bool(_settings(job, _OPTIONS)) or any(url != without_credentials(url) for url in urls)
+
+
+def secrets_for(job: Job, source: Job) -> dict[str, Any]:
+    """Overrides that give `job` what `without_secrets` takes from `source`."""
+    urls = _settings(job, _URLS)
+    return _settings(source, _OPTIONS) | {
+        key: with_credentials_of(url, urls[key])
+        for key, url in _settings(source, _URLS).items()
+        if key in urls
+    }
+
+
+def _settings(job: Job, keys: Mapping[str, str]) -> dict[str, Any]:
+    """Those that are set, by dotted key."""
+    return {
+        f"{table}.{key}": value
+        for table, key in keys.items()
+        if (value := getattr(getattr(job, table), key, None))
+    }

@@ -1,0 +1,51 @@
+"""A job: what to learn, from which data, on which cluster."""
+
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from relight.cluster.spec import ClusterSpec
+from relight.core.credentials import Url
+from relight.core.table import Table
+from relight.data.spec import DataSpec
+from relight.job.nightly_spec import PromotionSpec, ScheduleSpec
+from relight.models.catalog import ModelSpec, declaration_of
+from relight.supervisor.spec import RecoverySpec
+
+
+class OutputSpec(Table):
+    """Where results go."""
+
+    path: Url | None = Field(None, description="The run's folder, or an fsspec URL.")
+    predictions: bool = Field(
+        True, description="false only fits and scores, as for an index that serves other queries."
+    )
+    chunk_rows: int | None = Field(
+        None, ge=1, description="Rows per prediction file. Default: from memory and row width."
+    )
+
+
+class Job(Table):
+    name: str = Field("job", min_length=1, max_length=200)
+    data: DataSpec = Field(discriminator="kind")
+    model: ModelSpec = Field(discriminator="kind")
+    cluster: ClusterSpec = ClusterSpec()
+    recovery: RecoverySpec = RecoverySpec()
+    output: OutputSpec = OutputSpec()
+    schedule: ScheduleSpec = ScheduleSpec()
+    promotion: PromotionSpec = PromotionSpec()
+
+    @property
+    def test_fraction(self) -> float:
+        if self.data.test_fraction is not None:
+            return self.data.test_fraction
+        return declaration_of(self.model).test_fraction
+
+    @model_validator(mode="after")
+    def _engine_suits_device(self) -> Self:
+        for engine in declaration_of(self.model).engines if self.cluster.device == "cpu" else ():
+            if engine.name == self.model.engine and engine.gpu_only:
+                raise ValueError(
+                    f'model.engine: {engine.name} needs a GPU, but cluster.device is "cpu"'
+                )
+        return self

@@ -1,0 +1,110 @@
+"""Turn a job into work for the supervisor, or raise InputError. No cluster or server is needed."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from relight.core.errors import InputError
+from relight.core.fingerprints import dotted, fingerprint
+from relight.data.base import Schema, Source
+from relight.data.sources import open_for_training
+from relight.job.dated_paths import fill_dates
+from relight.job.secrets import without_secrets
+from relight.job.spec import Job
+from relight.models.catalog import declaration_of
+from relight.models.declaration import Spec
+from relight.store.generations import Basis
+from relight.store.run_folder import check_output
+from relight.supervisor.drill import Drill
+from relight.supervisor.work import Inputs, Work
+
+
+@dataclass(frozen=True)
+class Training:
+    job: Job
+    source: Source
+    work: Work
+
+
+def open_source(job: Job, precedent: Schema | None = None) -> Source:
+    needs = declaration_of(job.model).needs(job.model)
+    return open_for_training(job.data, needs, job.test_fraction, precedent)
+
+
+def prepare_training(
+    job: Job, drill: str | None = None, precedent: Schema | None = None
+) -> Training:
+    job, declared = fill_dates(job), declaration_of(job.model)
+    if drill and job.cluster.attached:
+        raise InputError("drill: Relight harms no cluster that it did not start.")
+    fault = Drill.parse(drill) if drill else None
+    job.cluster.check()
+    declared.check(job.model, None)
+    source = open_source(job, precedent)
+    check_output(job.output.path, source.paths)
+    schema, parameters = source.schema, model_settings(job.model)
+    # The id is no part of the fit, unless it takes a feature or picks the held-out rows.
+    splits = schema.split_by == "id" and (job.test_fraction or declared.needs(job.model).validates)
+    data = _data_settings(job) | {"id": schema.id if splits else None}
+    features = [feature.name for feature in schema.features]
+    fit = fingerprint(source.contents, data, job.test_fraction, parameters, features)
+    settings = {"model": parameters, "data.test_fraction": job.test_fraction}
+    work = work_for(job, source, "train", [parameters, job.test_fraction], settings, fit)
+    return Training(job, source, replace(work, drill=fault))
+
+
+def prepare_checkup(job: Job) -> Work:
+    """The job's own output is checked, but the findings go to a folder of their own."""
+    job = fill_dates(job)
+    job.cluster.check()
+    work = work_for(job, open_source(job), "doctor", [], {})
+    once = job.recovery.model_copy(update={"max_attempts": 1})
+    return replace(work, name="doctor", recovery=once, output=None, checkup=job.output.path or "")
+
+
+def work_for(
+    job: Job,
+    source: Source,
+    kind: str,
+    decisive: list[Any],
+    settings: dict[str, Any],
+    fit: str | None = None,
+) -> Work:
+    """`decisive` is what decides the answer beside the data, and `settings` puts that in words."""
+    from relight.job.results import describe_results
+
+    layout = {"path", "predictions", "chunk_rows"}
+    output = job.output.model_dump(exclude=layout, exclude_defaults=True)
+    tables = {"the data": source.contents, "data": _data_settings(job), "output": output}
+    engines = sorted(declaration_of(job.model).engines, key=lambda e: e.name != job.model.engine)
+    notices = []
+    if source.schema.sparse and not engines[0].takes_sparse:
+        notices.append(f"The {engines.pop(0).name} engine is left out: it takes no sparse data.")
+    return Work(
+        name=job.name,
+        kind=kind,
+        # The output counts only if a key is set, which keeps the fingerprints of format 1.
+        fingerprint=fingerprint(source.fingerprint, *decisive, *filter(None, [output])),
+        basis=Basis(
+            fit=fit, settings=dotted(tables | settings), new_readings=source.schema.new_readings
+        ),
+        cluster=job.cluster,
+        recovery=job.recovery,
+        output=job.output.path,
+        engines=tuple(engines),
+        inputs=Inputs(source.paths, source.storage_options),
+        notices=notices,
+        describe=partial(describe_results, job.model.kind),
+    )
+
+
+def model_settings(spec: Spec) -> dict[str, Any]:
+    """A newer key counts only when it is set, so that adding one orphans no checkpoint."""
+    always = spec.model_dump(include={"kind", *declaration_of(spec).always_hashed})
+    return spec.model_dump(exclude={"engine"}, exclude_defaults=True) | always
+
+
+def _data_settings(job: Job) -> dict[str, Any]:
+    """Those that are set, and that decide how the rows are read."""
+    table = job.data.model_dump(exclude={"path", "test_fraction"}, exclude_defaults=True)
+    return dict(without_secrets({"data": table})["data"])

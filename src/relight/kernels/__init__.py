@@ -1,1 +1,0 @@
-"""Arithmetic on one block, with NumPy or CuPy."""

@@ -1,0 +1,153 @@
+"""What a flow knows about an engine, whatever the model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from relight.cluster.compute import Compute
+from relight.core.plan import Device
+from relight.core.result import Metrics
+from relight.data.base import Batch, Dataset, Schema
+from relight.models.declaration import Spec
+from relight.store.bundle import Bundle
+from relight.store.folder import Folder
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class Step:
+    """Progress in a fit: a Lloyd iteration, a boosting round, a pass over some blocks."""
+
+    number: int
+    """Steps finished, those before a resume included. Work before the first step reports 0."""
+    total: int
+    loss: float | None = None
+    checkpoint: Bundle | None = None
+    """State that any engine, device and worker count can resume from."""
+
+
+@dataclass(frozen=True)
+class CheckpointPace:
+    """When a step should carry a checkpoint: by count if the job says so, else by time."""
+
+    every_steps: int | None
+    every_seconds: float
+
+    def due(self, step: int, seconds_since_last: float) -> bool:
+        if self.every_steps:
+            return step % self.every_steps == 0
+        return seconds_since_last >= self.every_seconds
+
+
+@dataclass(frozen=True)
+class FitRequest:
+    spec: Spec
+    dataset: Dataset
+    test_fraction: float
+    resume: Bundle | None
+    pace: CheckpointPace
+    folder: Folder
+    """Where the model will be stored. Workers may write large parts of it there."""
+
+
+@dataclass
+class Model(ABC):
+    """A fitted model. It holds no GPU or cluster state, so it pickles and runs anywhere."""
+
+    spec: Spec
+    schema: Schema
+    state: Bundle
+    """What the fit returned. `state.meta["history"]` is its loss by step, where it has one."""
+    folder: Folder
+    extra: dict[str, Any] = field(default_factory=dict, kw_only=True)
+    """What the caller of `save_model` stored beside it."""
+
+    @property
+    def kind(self) -> str:
+        return self.spec.kind
+
+    @property
+    def feature_names(self) -> list[str]:
+        return [feature.name for feature in self.schema.features]
+
+    def predict(self, table: Any) -> "pd.DataFrame":
+        """Apply the model, on the CPU, to a DataFrame, an array or a sparse matrix."""
+        from relight.data.in_memory import batch_from
+
+        frame = self.apply(batch_from(table, self.schema), "cpu").to_pandas()
+        if hasattr(table, "iloc"):
+            frame.index = table.index
+        return frame
+
+    def in_terms_of(self, rival: "Model") -> "Model":
+        """This model, to be scored in the units and by the loss of another of its kind."""
+        return self
+
+    def scores_against(self, rival: "Model", score: Callable[["Model"], Metrics]) -> Metrics:
+        """What to hold against the rival's scores. `score` measures a model on the common rows."""
+        return score(self.in_terms_of(rival))
+
+    def obstacle_to(self, rival: "Model") -> str | None:
+        """Why scores cannot tell this model from another of its kind."""
+        return None
+
+    @property
+    def own_loss(self) -> str | None:
+        """The metric that its fit minimised, if the job can choose that."""
+        return None
+
+    def pass_on(self, state: Bundle, schema: Schema) -> Bundle:
+        """A successor's state, arranged so that its predictions mean what this model's did."""
+        return state
+
+    def columns_in(self, rival: "Model") -> list[int] | None:
+        """Where the rival has each of this model's features. None if their features differ."""
+        position = {name: index for index, name in enumerate(rival.feature_names)}
+        same = position.keys() == set(self.feature_names)
+        return [position[name] for name in self.feature_names] if same else None
+
+    @abstractmethod
+    def apply(self, batch: Batch, device: Device) -> pa.Table:
+        """The model's output columns, a row for each of the batch's; null where not usable."""
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """Computes one chunk of predictions."""
+
+    apply: Callable[[Batch], pa.Table]
+    on_worker: bool
+    """True: `apply` pickles small, and each chunk runs on one worker with a batch read for the
+    plan's device. False: it runs on the driver with a host batch, and uses the whole cluster."""
+    chunk_rows: int
+    """A chunk size that fits in memory and takes seconds, not hours."""
+
+
+Fit = Generator[Step, None, Bundle]
+"""Yields often enough to show progress, and returns the model's state."""
+
+
+class Engine(ABC):
+    """One kind of model on one engine. It lives for one attempt, and may keep data resident."""
+
+    def __init__(self, compute: Compute) -> None:
+        self.compute = compute
+
+    @abstractmethod
+    def fit(self, request: FitRequest) -> Fit: ...
+
+    @abstractmethod
+    def evaluate(self, model: Model, dataset: Dataset, test_fraction: float) -> Metrics:
+        """Score any model of this kind on the held-out rows, or on all if the fraction is 0."""
+
+    @abstractmethod
+    def predictor(self, model: Model, dataset: Dataset, *, own_rows: bool) -> Predictor:
+        """`own_rows` says that the data set is the one that the model was fitted on."""
+
+    def close(self) -> None:  # noqa: B027
+        """Release what is resident on the workers."""

@@ -1,0 +1,87 @@
+"""What the engines for KMeans, PCA and neighbours have in common."""
+
+import time
+from functools import partial
+from typing import Any
+
+from relight.cluster.compute import Compute
+from relight.compute import budget
+from relight.compute.rows import Rows, View, read_rows
+from relight.compute.scaling import ColumnStats
+from relight.compute.shards import Shards, contiguous_runs
+from relight.core.errors import InputError
+from relight.core.plan import Device
+from relight.data.base import Block, Dataset
+from relight.models.base import CheckpointPace, Engine, Model, Predictor
+
+
+class BlockwiseEngine(Engine):
+    """Keeps one view of one data set resident, so that a score reuses what the fit read."""
+
+    def __init__(self, compute: Compute) -> None:
+        super().__init__(compute)
+        self.device: Device = compute.plan.device
+        self.reserved = 0
+        """Bytes of each worker's resident share that hold something other than blocks."""
+        self._resident: tuple[Dataset, View, Shards[Any]] | None = None
+
+    @staticmethod
+    def read(block: Block, view: View, device: Device) -> Rows:
+        """How a worker prepares a block."""
+        return read_rows(block, view, device)
+
+    def runs(self, dataset: Dataset) -> list[list[Block]]:
+        """Each worker's blocks."""
+        blocks = dataset.blocks(budget.block_rows(self.compute, dataset))
+        blocks = [block for block in blocks if block.stop > block.start]
+        sizes = [block.stop - block.start for block in blocks]
+        return contiguous_runs(blocks, sizes, len(self.compute.workers))
+
+    def shards(self, dataset: Dataset, view: View, *, keep: bool = True) -> Shards[Any]:
+        """The data set on the workers. Without `keep`, blocks read for it are not retained."""
+        if self._resident and self._resident[0] is dataset and self._resident[1] == view:
+            return self._resident[2]
+        if not keep:
+            return self.place(self.runs(dataset), view)
+        self._resident = None
+        room = budget.resident_bytes(self.compute) - self.reserved
+        self._resident = dataset, view, self.place(self.runs(dataset), view, room)
+        return self._resident[2]
+
+    def place(self, runs: list[list[Block]], view: View, room: int = 0) -> Shards[Any]:
+        loaders = [[partial(self.read, block, view, self.device) for block in run] for run in runs]
+        return Shards(self.compute, loaders, room)
+
+    def stats(self, dataset: Dataset, view: View, *, keep: bool = True) -> ColumnStats:
+        return self.shards(dataset, view, keep=keep).fold(Rows.stats, ColumnStats.merge)
+
+    def row_by_row(self, model: Model, dataset: Dataset, width: int, outputs: int) -> Predictor:
+        """A predictor for a model that compares each row with `width` vectors."""
+        self.close()
+        work = width * len(model.schema.features)
+        rows = budget.chunk_rows(self.compute, dataset.row_bytes + 16 * outputs, work)
+        return Predictor(partial(model.apply, device=self.device), on_worker=True, chunk_rows=rows)
+
+    def close(self) -> None:
+        self._resident = None
+
+
+class CheckpointClock:
+    def __init__(self, pace: CheckpointPace) -> None:
+        self._pace = pace
+        self._last = time.monotonic()
+
+    def due(self, step: int) -> bool:
+        """Whether this step should carry a checkpoint. Saying yes restarts the clock."""
+        due = self._pace.due(step, time.monotonic() - self._last)
+        if due:
+            self._last = time.monotonic()
+        return due
+
+
+def require_rows(found: int, needed: int, setting: str) -> None:
+    if found < needed:
+        raise InputError(
+            f"{setting} needs at least {needed:,} rows, and there are {found:,} to fit, not "
+            "counting those dropped or held out. Lower it, or give more rows."
+        )

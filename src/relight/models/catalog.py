@@ -1,0 +1,24 @@
+"""The kinds of model that there are, and how their models are stored."""
+
+from functools import reduce
+from importlib.metadata import entry_points
+from operator import or_
+from typing import TYPE_CHECKING, Any
+
+from relight.models.declaration import Declaration, Spec
+from relight.models.kmeans.declaration import KMeans
+from relight.models.knn.declaration import KNN
+from relight.models.pca.declaration import PCA
+from relight.models.xgboost.declaration import XGBoost
+
+_BUILT_IN: list[Declaration[Any]] = [KMeans(), PCA(), KNN(), XGBoost()]
+_INSTALLED = [point.load()() for point in entry_points(group="relight.models")]
+DECLARATIONS: dict[str, Declaration[Any]] = {each.kind: each for each in _BUILT_IN + _INSTALLED}
+if TYPE_CHECKING:
+    ModelSpec = Spec
+else:
+    ModelSpec = reduce(or_, (each.spec for each in DECLARATIONS.values()))
+
+
+def declaration_of(spec: Spec) -> Declaration[Any]:
+    return DECLARATIONS[spec.kind]

@@ -1,0 +1,111 @@
+"""All that the rest of Relight knows about a kind of model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, ClassVar, Generic, NamedTuple, TypeVar
+
+from pydantic import Field
+
+from relight.core.plan import EngineTraits
+from relight.core.table import Table
+from relight.data.needs import Needs
+
+if TYPE_CHECKING:
+    from relight.data.base import Schema
+    from relight.models.plots import ModelFiles
+    from relight.report.drawing import Chart
+
+Seed = Annotated[int, Field(ge=0, lt=2**31, description="Seed for every random choice.")]
+SMALLEST_BLOCK_ROWS = 1024
+
+
+class Spec(Table):
+    """A job's `[model]` table. Each kind narrows these two to its own choices."""
+
+    kind: str
+    engine: str = "auto"
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    higher_is_better: bool = False
+    is_distance: bool = False
+    """It compares only between models of one shape."""
+    meaningless_below: float | None = None
+    """If both models score under this, the next metric decides."""
+
+
+class Shape(NamedTuple):
+    rows: int
+    features: int
+    row_bytes: float
+    classes: int = 0
+
+    @property
+    def block_rows(self) -> int:
+        return min(self.rows, SMALLEST_BLOCK_ROWS)
+
+
+class MemoryEstimate(NamedTuple):
+    """Bytes over the whole cluster, on top of what idle workers use."""
+
+    resident: int
+    """To keep the data in memory for the whole fit."""
+    minimum: int
+    """The least that will do, when blocks are streamed."""
+
+
+S = TypeVar("S", bound=Spec)
+
+
+class Declaration(ABC, Generic[S]):
+    """It names its classes as `module:Class`, so that a job imports only what it uses."""
+
+    title: ClassVar[str]
+    spec: type[S]
+    model: ClassVar[str]
+    engines: ClassVar[dict[EngineTraits, str]]
+    """The first is the default, and runs on CPUs too."""
+    metrics: ClassVar[tuple[Metric, ...]]
+    """In the gate, the first that both models have decides."""
+    tolerance: ClassVar[float] = 0.0
+    """How much worse a challenger may be, as a share of the champion's score."""
+    shape: ClassVar[tuple[str, ...]] = ()
+    """The parameters that move its distances whether or not the model is any better."""
+    test_fraction: ClassVar[float] = 0.0
+    indexes_every_row: ClassVar[bool] = False
+    """It holds no rows out, and its score leaves each row itself out instead."""
+    plots_inputs: ClassVar[bool] = False
+    """Its plots need a sample of the rows."""
+    always_hashed: ClassVar[tuple[str, ...]] = ()
+    """Parameters that format 1 hashed even at their defaults. Never add to them."""
+
+    @property
+    def kind(self) -> str:
+        return str(self.spec.model_fields["kind"].default)
+
+    def needs(self, spec: S) -> Needs:
+        return Needs(spec.kind)
+
+    def check(self, spec: S, schema: "Schema | None") -> None:
+        """Raise InputError for parameters that cannot work, on this data if it is known."""
+
+    def scores(self, spec: S, *, labelled: bool, classes: int | None) -> tuple[list[str], str]:
+        """The metrics that this job's model will have, and the condition for that, in words."""
+        return [metric.name for metric in self.metrics], ""
+
+    @abstractmethod
+    def state_bytes(self, spec: S, shape: Shape) -> float:
+        """The memory that a fit needs beside its rows."""
+
+    def memory(self, spec: S, shape: Shape) -> MemoryEstimate:
+        minimum = self.state_bytes(spec, shape) + 2 * shape.block_rows * shape.row_bytes
+        return MemoryEstimate(int(minimum + shape.rows * shape.row_bytes), int(minimum))
+
+    def plots(self, files: "ModelFiles") -> Iterator["Chart"]:
+        from relight.models import plots
+
+        yield from plots.history(files, "Convergence", "step", "loss")
+        yield from plots.predictions(files)

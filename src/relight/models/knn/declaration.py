@@ -1,0 +1,55 @@
+"""What the rest of Relight knows about nearest neighbours."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from pydantic import Field
+
+from relight.core.table import choice
+from relight.data.needs import Needs
+from relight.models.declaration import Declaration, Metric, Shape
+from relight.models.matrix import BLOCKWISE, CUML, MatrixSpec
+
+if TYPE_CHECKING:
+    from relight.models.plots import ModelFiles
+    from relight.report.drawing import Chart
+
+
+class KNNSpec(MatrixSpec):
+    """Exact nearest neighbours."""
+
+    kind: Literal["knn"] = "knn"
+    n_neighbors: int = Field(15, ge=1, description="Neighbours per row.")
+    metric: Annotated[Literal["euclidean", "cosine"], choice] = Field(
+        "euclidean", description="The distance."
+    )
+    include_self: bool = Field(False, description="Count each row as its own first neighbour.")
+
+
+class KNN(Declaration[KNNSpec]):
+    title, spec = "Nearest neighbours", KNNSpec
+    model = f"{__package__}.model:KNNModel"
+    engines = {
+        BLOCKWISE: f"{__package__}.engine:KNNEngine",
+        replace(CUML, needs_ucx=True): f"{__package__}.cuml_engine:CumlKNNEngine",
+    }
+    metrics = (Metric("mean_distance", is_distance=True),)
+    tolerance, shape, indexes_every_row = 0.05, ("n_neighbors", "metric", "standardize"), True
+    always_hashed = ("standardize", "n_neighbors", "metric", "include_self")
+
+    def needs(self, spec: KNNSpec) -> Needs:
+        rows = spec.n_neighbors + (not spec.include_self)
+        return Needs(spec.kind, rows=rows, why=f"model.n_neighbors = {spec.n_neighbors:,}")
+
+    def state_bytes(self, spec: KNNSpec, shape: Shape) -> float:
+        return shape.block_rows * (shape.block_rows * 8 + spec.n_neighbors * 32)
+
+    def plots(self, files: "ModelFiles") -> Iterator["Chart"]:
+        from relight.models.plots import sampled
+        from relight.report.drawing import Chart, histogram
+
+        if reach := [row[-1] for row in files.predictions.get("distances", []) if row]:
+            yield Chart(
+                "Neighbour distances", histogram("to the last neighbour", reach), sampled(reach)
+            )

@@ -1,0 +1,91 @@
+"""A neighbour model's rows on the workers: spread over them, or whole on each."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from distributed import get_worker
+
+from relight.cluster.compute import Compute
+from relight.compute import budget
+from relight.compute.scaling import Floats
+from relight.compute.shards import Shards, contiguous_runs, finished, send
+from relight.core.arrays import Array
+from relight.core.plan import Device
+from relight.models.knn.files import SUBFOLDER, IndexRows, damaged, intact
+from relight.models.knn.kernels.points import Metric, Neighbors
+from relight.models.knn.kernels.search import Reference, merge_neighbors, search
+from relight.models.knn.model import KNNModel, Search, prepare
+
+Reader = Callable[[], IndexRows]
+
+
+def readers(compute: Compute, model: KNNModel, *, whole: bool) -> list[list[Reader]]:
+    """For each worker, its files, joined into parts big enough to search at full speed."""
+    files, folder = model.files, model.folder / SUBFOLDER
+    present = {file.name for file in intact(folder, files)}
+    for file in files:
+        if file.name not in present:
+            raise damaged(folder, file, "it is missing, or has another size")
+    workers, device = len(compute.workers), compute.plan.device
+    sizes = [file.size for file in files]
+    runs = [files] * workers if whole else contiguous_runs(files, sizes, workers)
+    part_bytes = budget.block_bytes(compute) * (2 if device == "gpu" else 1)
+    found = []
+    for run in runs:
+        sizes = [file.size for file in run]
+        parts = contiguous_runs(run, sizes, -(-sum(sizes) // part_bytes))
+        found.append([model.reader(part, device, compute.threads) for part in parts if part])
+    return found
+
+
+class Index:
+    def __init__(self, compute: Compute, model: KNNModel, *, whole: bool) -> None:
+        self.compute, self.metric, self.device = compute, model.spec.metric, compute.plan.device
+        self._space = self.metric, self.device, model.center
+        self._loaders = [
+            [partial(prepare, read, self.metric, self.device) for read in run]
+            for run in readers(compute, model, whole=whole)
+        ]
+        self._shards = Shards(compute, self._loaders, budget.resident_bytes(compute))
+
+    def search(self, queries: Array, k: int) -> Neighbors:
+        """From the driver, with every worker searching its share."""
+        sent = send(self.compute, next(iter(self._shards.futures)), queries)
+        return self._shards.scan(search_parts, merge_neighbors, sent, k, *self._space)
+
+    def local_search(self) -> Search:
+        """For a task on any one worker of a whole index."""
+        keys = {worker: finished(shard).key for worker, shard in self._shards.futures.items()}
+        return partial(_search_here, keys, self._loaders[0], *self._space)
+
+
+def search_parts(
+    parts: Iterator[Reference],
+    total: Neighbors | None,
+    queries: Array,
+    k: int,
+    metric: Metric,
+    device: Device,
+    center: Floats | None,
+) -> Neighbors:
+    found = search(queries, parts, k, metric, device, center)
+    return found if total is None else merge_neighbors(total, found)
+
+
+def _search_here(
+    keys: dict[str, Any],
+    loaders: Sequence[Callable[[], Reference]],
+    metric: Metric,
+    device: Device,
+    center: Floats | None,
+    queries: Array,
+    k: int,
+) -> Neighbors:
+    worker = get_worker()
+    try:
+        parts: Any = worker.data[keys[worker.address]]
+    except KeyError:
+        # A worker that was restarted, or that came later, holds nothing.
+        parts = (load() for load in loaders)
+    return search(queries, iter(parts), k, metric, device, center)

@@ -1,0 +1,157 @@
+"""Neighbour search on a GPU: a fast filter marks pairs, and only those are measured exactly.
+
+Rows are visited in slabs that double in size. Each slab is filtered with the radius that the
+earlier ones have left, so it marks about k rows per query. No distance matrix is kept.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import cupy
+import numpy as np
+
+from relight.compute import cuda
+from relight.compute.cuda import ceil_div
+from relight.core import arrays
+from relight.core.arrays import Array
+from relight.models.knn.kernels.points import Frame, Metric, scattered_order
+
+_TILE = 256
+_MAX_QUERIES = 2**16
+_SCRATCH_BYTES = 2**28
+_HOPPER_SHARED_BYTES = 4 * (3 * 2**14 + 2**10) + 2**11
+
+
+def _exact(name: str, queries: Array, rows: Array, *, cosine: bool) -> Any:
+    types = {"QUERY": cuda.c_type(queries), "ROW": cuda.c_type(rows)}
+    return cuda.kernel("models/knn/kernels/neighbors_exact.cu", name, COSINE=int(cosine), **types)
+
+
+def _weights(x: Array, metric: Metric) -> Array | None:
+    if metric != "cosine":
+        return None
+    weights = cupy.empty(len(x))
+    _exact("weigh", x, x, cosine=True)(ceil_div(len(x), 8), 256, x, *x.shape, weights)
+    return weights
+
+
+def _pack(x: Array, weights: Array, order: Array, frame: Frame) -> tuple[Array, Array, Array]:
+    """Float16 tiles, half norms and rounding errors, as neighbors_hopper.cu reads them."""
+    slots = _TILE * ceil_div(len(x), _TILE)
+    halves = cupy.empty((slots, 64 * ceil_div(x.shape[1], 64)), np.float16)
+    packed = halves, cupy.empty(slots, np.float32), cupy.empty(slots, np.float32)
+    pack = cuda.kernel("models/knn/kernels/neighbors_hopper.cu", f"pack_{cuda.c_type(x)}", HOPPER=1)
+    pack(slots // 8, 256, x, *x.shape, order, weights, frame.origin, frame.scale, *packed)
+    return packed
+
+
+class Shard:
+    """Dense rows, at least one, ready to be searched."""
+
+    def __init__(self, x: Array, positions: Array, metric: Metric) -> None:
+        self.x, self.positions = x, positions
+        self.order = scattered_order(len(x), cupy)
+        self.frame = Frame(x[self.order[:256]], metric)
+        self.weights = _weights(x, metric)
+        self.packed: tuple[Array, ...] = ()
+        if cuda.capability() == 90:
+            halves, norms, errors = _pack(x, self.weights, self.order, self.frame)
+            self.packed = halves, norms, errors.reshape(-1, _TILE).max(axis=1)
+
+    @property
+    def extra_bytes(self) -> int:
+        parts = self.order, self.weights, *self.packed
+        return sum(part.nbytes for part in parts if part is not None)
+
+
+class _HalfFilter:
+    """Hopper's float16 tensor cores, with the comparison fused into the product."""
+
+    def __init__(self, queries: Array, weights: Array, shard: Shard) -> None:
+        self._queries, self._shard = _pack(queries, weights, None, shard.frame), shard
+        self.max_rows = 8 * _SCRATCH_BYTES // len(queries)
+
+    def mark(self, radii: Array, first: int, marks: Array) -> None:
+        halves, norms, errors = self._shard.packed
+        tiles, chunks = marks.shape[1] * 8 // _TILE, halves.shape[1] // 64
+        blocks = min(cuda.multiprocessors(), tiles * ceil_div(len(radii), 128))
+        cuda.kernel("models/knn/kernels/neighbors_hopper.cu", "mark", HOPPER=1)(
+            *(blocks, 288, *self._queries, radii, len(radii)),
+            *(halves[first:], norms[first:], errors[first // _TILE :], tiles, chunks),
+            *(self._shard.frame.scale, marks),
+            shared=_HOPPER_SHARED_BYTES,
+        )
+
+
+class _ProductFilter:
+    """A cuBLAS product in float32 or float64, on any card."""
+
+    def __init__(self, queries: Array, shard: Shard, dtype: Any) -> None:
+        self._queries, self._norms = shard.frame.queries(queries, dtype)
+        self._shard = shard
+        self.max_rows = _SCRATCH_BYTES // (8 * max(queries.shape))
+
+    def mark(self, radii: Array, first: int, marks: Array) -> None:
+        shard, dtype = self._shard, self._queries.dtype
+        ranks = cupy.arange(first, first + 8 * marks.shape[1]) % len(shard.x)
+        scores = self._queries @ shard.frame.rows(shard.x[shard.order[ranks]], dtype).T
+        limits = self._norms - (radii * shard.frame.scale) ** 2 / 2
+        mark = _exact("mark", scores, scores, cosine=False)
+        mark(scores.size // 256, 256, scores, scores.shape[1], limits, marks)
+
+
+def _scan(queries: Array, shard: Shard, distances: Array, indices: Array, radii: Array) -> None:
+    """Improves the queries' lists, in place, with the rows of one shard."""
+    (count, d), k, metric = queries.shape, distances.shape[1], shard.frame.metric
+    weights = _weights(queries, metric)
+    settle = _exact("settle", queries, shard.x, cosine=metric == "cosine")
+    sieve: _HalfFilter | _ProductFilter = (
+        _HalfFilter(queries, weights, shard)
+        if shard.packed
+        else _ProductFilter(queries, shard, np.float32)
+    )
+    start, coarse = 0, True
+    while start < len(shard.x):
+        most = max(1, sieve.max_rows // _TILE) * _TILE
+        stop = min(start + min(max(start, 32), most), len(shard.x))
+        first = start - start % _TILE
+        width = _TILE * ceil_div(stop - first, _TILE)
+        marks, measured = cupy.empty((count, width // 8), np.uint8), cupy.zeros(1, np.int64)
+        sieve.mark(radii, first, marks)
+        settle(
+            *(ceil_div(count, 4), 128, queries, weights, count, d),
+            *(shard.x, shard.weights, shard.positions, shard.order[first:]),
+            *(marks, width, start - first, stop - first, k, distances, indices, radii, measured),
+        )
+        # Clusters too tight for short floats get all their pairs marked; float64 tells them apart.
+        if coarse and width >= 2048 and int(measured[0]) > count * (4 * k + width // 16):
+            sieve, coarse = _ProductFilter(queries, shard, np.float64), False
+        start = stop
+
+
+def _dense(x: Array, center: Array | None) -> Array:
+    x = arrays.dense(x)
+    return x if center is None else x - cupy.asarray(center, dtype=x.dtype)
+
+
+def dense_shards(
+    x: Array, positions: Array, metric: Metric, center: Array | None
+) -> Iterator[Shard]:
+    """Sparse rows, made dense a piece at a time."""
+    for rows in arrays.scratch_spans(x.shape[0], x.dtype.itemsize * x.shape[1], "gpu"):
+        yield Shard(_dense(x[rows], center), positions[rows], metric)
+
+
+def search(
+    queries: Array, shards: Iterable[Shard], k: int, center: Array | None
+) -> tuple[Array, Array]:
+    count, d = queries.shape
+    indices, distances = cupy.full((count, k), -1, np.int64), cupy.full((count, k), np.inf)
+    radii = cupy.full(count, np.inf)
+    step = min(_MAX_QUERIES, ceil_div(_SCRATCH_BYTES, 4 * d))
+    for shard in shards:
+        for rows in arrays.spans(count, step):
+            some = _dense(queries[rows], center)
+            _scan(some, shard, distances[rows], indices[rows], radii[rows])
+        del shard  # before the next one is read
+    return indices.get(), distances.get()

@@ -1,0 +1,76 @@
+"""Products with a block's centred rows, in float64. Sparse rows are centred by algebra alone."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from relight.compute.rows import Rows
+from relight.compute.scaling import Floats
+from relight.core import arrays
+from relight.core.arrays import Array
+
+
+class _Centred:
+    """A few rows, less the mean."""
+
+    def __init__(self, x: Array, mean: Array) -> None:
+        self._sparse, self._mean = arrays.is_sparse(x), mean
+        self._x = x.astype(np.float64) if self._sparse else x - mean
+
+    def times(self, matrix: Array) -> Array:
+        product = self._x @ matrix
+        return product - self._mean @ matrix if self._sparse else product
+
+    def transposed_times(self, matrix: Array) -> Array:
+        product = self._x.T @ matrix
+        return product - self._mean[:, None] * matrix.sum(axis=0) if self._sparse else product
+
+    def squares(self) -> float:
+        if not self._sparse:
+            return float(self._x.ravel() @ self._x.ravel())
+        data, mean = self._x.data, self._mean
+        return float(data @ (data - 2 * mean[self._x.indices]) + self._x.shape[0] * (mean @ mean))
+
+
+def _pieces(rows: Rows, mean: Floats, outputs: int) -> Iterator[_Centred]:
+    x, device = rows.features, arrays.device_of(rows.features)
+    row_bytes = 2 * arrays.nbytes(x) // max(1, len(rows)) + 8 * outputs
+    mean = arrays.to_device(mean, device)
+    return (_Centred(x[span], mean) for span in arrays.scratch_spans(len(rows), row_bytes, device))
+
+
+def _beside(rows: Rows, matrix: Floats) -> Array:
+    return arrays.to_device(matrix, arrays.device_of(rows.features))
+
+
+def project(rows: Rows, mean: Floats, directions: Floats) -> Floats:
+    """`(x - mean) @ directions.T`, transposed so that each output column is contiguous."""
+    matrix, k = _beside(rows, directions.T), len(directions)
+    projected, done = np.empty((k, len(rows)), rows.features.dtype), 0
+    for piece in _pieces(rows, mean, k):
+        scores = piece.times(matrix).T.astype(projected.dtype, order="C")
+        projected[:, done : done + scores.shape[1]] = arrays.to_host(scores)
+        done += scores.shape[1]
+    return projected
+
+
+def scatter_times(rows: Rows, mean: Floats, directions: Floats) -> Floats:
+    """`directions @ (x - mean).T @ (x - mean)`."""
+    matrix = _beside(rows, directions.T)
+    total = arrays.array_module(matrix).zeros_like(matrix)
+    for piece in _pieces(rows, mean, len(directions)):
+        total += piece.transposed_times(piece.times(matrix))
+    product: Floats = arrays.to_host(total).T
+    return product
+
+
+def reconstruction(rows: Rows, mean: Floats, encoder: Floats, decoder: Floats) -> Floats:
+    """The number of rows, and their squared error once encoded and decoded."""
+    same = np.array_equal(encoder, decoder)
+    forward, backward = _beside(rows, encoder.T), _beside(rows, decoder.T)
+    overlap, error = backward.T @ backward, 0.0
+    for piece in _pieces(rows, mean, 3 * len(encoder)):
+        scores = piece.times(forward)
+        along = scores if same else piece.times(backward)
+        error += piece.squares() + float((scores * (scores @ overlap - 2 * along)).sum())
+    return np.array([len(rows), error])

@@ -1,0 +1,117 @@
+"""What the rest of Relight knows about XGBoost."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from pydantic import Field
+
+from relight.core.plan import EngineTraits
+from relight.core.table import choice
+from relight.data.needs import Needs
+from relight.models.declaration import Declaration, MemoryEstimate, Metric, Seed, Shape, Spec
+from relight.models.xgboost.objectives import OBJECTIVES, boosting_scores
+
+if TYPE_CHECKING:
+    from relight.data.base import Schema
+    from relight.models.plots import ModelFiles
+    from relight.report.drawing import Chart
+
+# Per row and class XGBoost holds a margin, a probability, and a gradient with its hessian.
+BOOSTING_BYTES_PER_OUTPUT = 16
+# Per row it holds the label, the row's place in the tree, and scratch space to move it.
+BOOSTING_BYTES_PER_ROW = 32
+ONE_SIDED = ("monotone_constraints", "scale_pos_weight", "base_score", "eval_metric", "objective")
+"""The parameters that can treat two classes differently."""
+LOSSES = (*dict.fromkeys(each.loss for each in OBJECTIVES.values()), "weighted_log_loss")
+
+
+class XGBoostSpec(Spec):
+    """Gradient-boosted trees."""
+
+    kind: Literal["xgboost"] = "xgboost"
+    engine: Annotated[Literal["auto", "xgboost"], choice] = Field(
+        "auto", description="XGBoost has one engine."
+    )
+    task: Annotated[Literal["classification", "regression"] | None, choice] = Field(
+        None, description="Default: inferred from the target."
+    )
+    rounds: int = Field(100, ge=1, description="Boosting rounds.")
+    params: dict[str, Any] = Field({}, description="XGBoost's own parameters, such as max_depth.")
+    early_stopping_rounds: int | None = Field(
+        None, ge=1, description="Stop after this many rounds with no gain on validation rows."
+    )
+    seed: Seed = 0
+
+    @property
+    def stated_task(self) -> Literal["classification", "regression"] | None:
+        """`task`, or else the only task that the objective suits."""
+        objective = OBJECTIVES.get(str(self.params.get("objective")))
+        if self.task or objective is None or objective.link == "logit":
+            return self.task
+        return "classification" if objective.link == "softmax" else "regression"
+
+
+class XGBoost(Declaration[XGBoostSpec]):
+    title, spec = "XGBoost", XGBoostSpec
+    model = f"{__package__}.model:XGBoostModel"
+    engines = {
+        EngineTraits("xgboost", collective="among several", modules=("xgboost.dask",)): (
+            f"{__package__}.engine:XGBoostEngine"
+        )
+    }
+    metrics = (
+        *map(Metric, ("log_loss", "rmse")),
+        *(Metric(name, higher_is_better=True) for name in ("accuracy", "r2", "d2")),
+        *(Metric(name) for name in LOSSES if name not in ("log_loss", "rmse")),
+    )
+    test_fraction = 0.2
+    always_hashed = ("task", "rounds", "params", "early_stopping_rounds", "seed")
+
+    def needs(self, spec: XGBoostSpec) -> Needs:
+        one_sided = any(key in spec.params for key in ONE_SIDED)
+        stops = bool(spec.early_stopping_rounds)
+        return Needs(
+            self.title,
+            supervised=True,
+            trees=True,
+            task=spec.stated_task,
+            one_sided=one_sided,
+            validates=stops,
+        )
+
+    def check(self, spec: XGBoostSpec, schema: "Schema | None") -> None:
+        from relight.models.xgboost.params import booster_params, check_params
+
+        if schema:
+            booster_params(spec, schema)
+        else:
+            check_params(spec)
+
+    def scores(
+        self, spec: XGBoostSpec, *, labelled: bool, classes: int | None
+    ) -> tuple[list[str], str]:
+        possible = {"regression": [0], "classification": [2], None: [2, 0]}[spec.stated_task]
+        counts = possible if classes is None else [classes]
+        names = dict.fromkeys(name for n in counts for name in boosting_scores(spec.params, n))
+        task = "classification" if counts[0] else "regression"
+        return list(names), f' with this objective and model.task = "{task}"' * (len(counts) == 1)
+
+    def state_bytes(self, spec: XGBoostSpec, shape: Shape) -> float:
+        outputs = shape.classes if shape.classes > 2 else 1
+        return shape.rows * (BOOSTING_BYTES_PER_ROW + outputs * BOOSTING_BYTES_PER_OUTPUT)
+
+    def memory(self, spec: XGBoostSpec, shape: Shape) -> MemoryEstimate:
+        """Beside the rows lies their quantised copy, which is at most half their size."""
+        resident, minimum = super().memory(spec, shape)
+        return MemoryEstimate(resident + (resident - minimum) // 2, minimum)
+
+    def plots(self, files: "ModelFiles") -> Iterator["Chart"]:
+        from relight.models.plots import MOST_BARS, history, predictions
+        from relight.report.drawing import Chart, share_bars
+
+        meta = files.state.meta
+        yield from history(files, "Loss", "round", meta.get("metric", "loss").replace("-", " ", 1))
+        if shares := list(meta.get("importance", {}).items()):
+            top = f"top {MOST_BARS} of {len(shares):,}, " if len(shares) > MOST_BARS else ""
+            yield Chart("Feature importance", share_bars(shares[:MOST_BARS]), f"{top}share of gain")
+        yield from predictions(files)

@@ -1,0 +1,67 @@
+"""Carry progress and checkpoints from the first boosting worker to the driver."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from distributed import Queue, get_client, get_worker
+
+from relight.models.base import CheckpointPace, Step
+from relight.models.xgboost.history import History
+from relight.store.bundle import Bundle
+
+REPORT_SECONDS = 0.5
+# Boosting waits once this many reports are unread, so checkpoints cannot pile up.
+UNREAD_REPORTS = 8
+
+
+class DriverLink:
+    """Reports to the driver if given its queue, and notices when it has gone."""
+
+    def __init__(self, pace: CheckpointPace, queue: str | None) -> None:
+        worker = get_worker()
+        self._task = worker.state.tasks[worker.get_current_task()]
+        self._pace = pace
+        self._queue = Queue(queue, get_client(), UNREAD_REPORTS) if queue else None
+        self._told = 0.0
+        self._checkpointed = time.monotonic()
+        self.reports = queue is not None
+
+    def close(self) -> None:
+        if self._queue is not None:
+            self._queue.close()
+
+    def abandoned(self) -> bool:
+        """Dask cannot interrupt a task that nobody wants any more, but it does mark it."""
+        return bool(self._task.state == "cancelled")
+
+    def tell(
+        self, history: History, state: Callable[[], Bundle] | None = None, *, last: bool = False
+    ) -> None:
+        if self._queue is None:
+            return
+        now = time.monotonic()
+        report: dict[str, Any] = {"round": history.rounds, "loss": history.latest}
+        if state and self._pace.due(history.rounds, now - self._checkpointed):
+            checkpoint = state()
+            report |= {"meta": checkpoint.meta, "files": checkpoint.files}
+            while self._backed_up() and not self.abandoned():
+                time.sleep(0.01)
+            self._checkpointed = time.monotonic()
+        elif not (last or now - self._told >= REPORT_SECONDS) or self._backed_up():
+            return
+        if not self.abandoned():
+            self._queue.put(report)
+        self._told = now
+
+    def _backed_up(self) -> bool:
+        return self._queue is not None and self._queue.qsize() >= UNREAD_REPORTS
+
+
+def as_step(report: dict[str, Any], total: int) -> Step:
+    checkpoint = None
+    if "files" in report:
+        meta = report["meta"] | {"history": list(report["meta"]["history"])}
+        files = {name: bytes(content) for name, content in report["files"].items()}
+        checkpoint = Bundle(meta, files=files)
+    return Step(report["round"], total, report["loss"], checkpoint)

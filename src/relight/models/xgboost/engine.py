@@ -1,0 +1,256 @@
+"""Gradient-boosted trees on Dask workers, with CPUs or GPUs."""
+
+import uuid
+from collections.abc import Generator, Iterable, Iterator
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+from distributed import Future, as_completed
+
+from relight.cluster.compute import Compute
+from relight.core.errors import InputError
+from relight.core.plan import Device
+from relight.core.result import Metrics
+from relight.data.base import Dataset, Schema
+from relight.models.base import Engine, Fit, FitRequest, Model, Predictor, Step
+from relight.models.xgboost.declaration import XGBoostSpec
+from relight.models.xgboost.frames import load_frames, suits_dask_cudf
+from relight.models.xgboost.history import History
+from relight.models.xgboost.layout import (
+    chunk_rows,
+    class_count,
+    must_stream,
+    share_blocks,
+    sketch_rows,
+)
+from relight.models.xgboost.model import XGBoostModel, move_to_gpu
+from relight.models.xgboost.objectives import objective_of
+from relight.models.xgboost.params import Params, booster_params, try_params
+from relight.models.xgboost.rows import (
+    Role,
+    Split,
+    StreamedPart,
+    keep_test_rows,
+    load_part,
+    roles_present,
+)
+from relight.models.xgboost.scores import Scoring, merge_sums
+from relight.models.xgboost.serving import ServedModel, install_model
+from relight.models.xgboost.settings import Boosting
+from relight.models.xgboost.target_unit import Unit, choose_unit, sample_target
+from relight.models.xgboost.training import pinned, train
+from relight.store.bundle import Bundle
+
+VALIDATION_FRACTION = 0.1
+BASE_TIMEOUT_SECONDS = 180
+SLOWEST_BYTES_PER_SECOND = 50e6
+
+Shares = dict[str, list[Any]]
+"""By worker, its parts or their futures."""
+
+
+class XGBoostEngine(Engine):
+    def __init__(self, compute: Compute) -> None:
+        super().__init__(compute)
+        self._test_rows: dict[tuple[Dataset, float], Shares] = {}
+
+    def fit(self, request: FitRequest) -> Fit:
+        compute, spec, dataset = self.compute, request.spec, request.dataset
+        assert isinstance(spec, XGBoostSpec)
+        if dataset.schema.target is None:
+            raise InputError("XGBoost needs a column to predict. Set data.target.")
+        params = booster_params(spec, dataset.schema)
+        waiting = Step(History.resumed(request.resume).rounds, spec.rounds)
+        trial = params if spec.params else None
+        prepared = self._on_each_worker(_prepare, trial, compute.plan.device)
+        yield from _until_done(prepared, waiting)
+        loss = objective_of(params).loss
+        # Before 3.4, XGBoost sets such a leaf to the mean of the workers' own quantiles.
+        by_quantiles = loss in ("mae", "pinball") and prepared[0].result() < (3, 4)
+        if (by_quantiles or loss == "cox_nloglik") and len(compute.workers) > 1:
+            compute.notify(f"One worker trains: XGBoost cannot distribute {params['objective']}.")
+            compute = replace(compute, workers=compute.workers[:1])
+        stream = must_stream(compute, request)
+
+        validation = VALIDATION_FRACTION if spec.early_stopping_rounds else 0.0
+        split = Split(request.test_fraction, validation)
+        shares, roles = yield from self._load(compute, dataset, split, stream, waiting)
+        if "train" not in _union(roles.values()) and split.needs_hash:
+            compute.notify("Too few rows to hold any out: the metrics come from training rows.")
+            split = Split(0.0)
+            shares, roles = yield from self._load(compute, dataset, split, stream, waiting)
+        present = _union(roles.values())
+        if not present:
+            raise InputError(f"No row has a value in the target, {dataset.schema.target.name}.")
+        if validation and "validation" not in present:
+            compute.notify("Too few rows to set some aside for early stopping, so it is off.")
+
+        unit = Unit.stored_in(request.resume) if request.resume else Unit()
+        if not (request.resume or class_count(dataset)):
+            samples = [pinned(compute.client, each, sample_target, shares[each]) for each in shares]
+            sample = np.concatenate(compute.client.gather(samples))
+            unit = choose_unit(params, sample, any_scale=by_quantiles)
+        share_bytes = dataset.rows * dataset.row_bytes / len(shares)
+        training = Boosting(
+            params=params,
+            unit=unit,
+            schema=dataset.schema,
+            device=compute.plan.device,
+            threads=compute.threads,
+            rounds=spec.rounds,
+            patience=spec.early_stopping_rounds if "validation" in present else None,
+            cache=self._cache_for(share_bytes) if stream else None,
+            sketch_rows=sketch_rows(compute, dataset, params),
+            resume=request.resume,
+            pace=request.pace,
+            timeout=int(BASE_TIMEOUT_SECONDS + share_bytes / SLOWEST_BYTES_PER_SECOND),
+        )
+        state = yield from train(compute.client, training, _without_empty_shares(shares, roles))
+        self._review(training, state)
+        if split.test_fraction and not stream:
+            self._test_rows[dataset, split.test_fraction] = self._map(keep_test_rows, shares)
+        return state
+
+    def evaluate(self, model: Model, dataset: Dataset, test_fraction: float) -> Metrics:
+        assert isinstance(model, XGBoostModel)
+        served, classification = self._serve(model), class_count(dataset) > 0
+        rows = dataset.rows * (test_fraction or 1)
+        scoring = Scoring.of(model.loss, rows, classification=classification)
+
+        def score(shares: Shares, role: Role) -> Metrics:
+            sums = self.compute.client.gather(_flat(self._map(served.score, shares, role, scoring)))
+            return merge_sums(sums, scoring, classification=classification)
+
+        if test_fraction:
+            held_out = self._test_rows.get((dataset, test_fraction))
+            held_out = held_out or _parts(self.compute, dataset, Split(test_fraction))
+            if metrics := score(held_out, "test"):
+                return metrics
+            self.compute.notify("No row was held out, so the metrics come from training rows.")
+        return score(_parts(self.compute, dataset, Split(0.0)), "train")
+
+    def predictor(self, model: Model, dataset: Dataset, *, own_rows: bool) -> Predictor:
+        assert isinstance(model, XGBoostModel)
+        self.close()
+        outputs, rounds = len(model.classes or ()) or 1, model.state.meta["rounds"]
+        rows = chunk_rows(self.compute, dataset, outputs=outputs, rounds=rounds)
+        return Predictor(self._serve(model).apply, on_worker=True, chunk_rows=rows)
+
+    def close(self) -> None:
+        self._test_rows.clear()
+
+    def _review(self, training: Boosting, state: Bundle) -> None:
+        if training.patience and not state.meta["best_round"]:
+            self.compute.notify(
+                f"Early stopping kept every round, since {state.meta['metric']} was never defined. "
+                "The validation rows may hold only one class."
+            )
+        if state.meta["importance"]:
+            return
+        if (
+            objective_of(training.params).loss == "pseudo_huber"
+            and "huber_slope" in training.params
+        ):
+            raise InputError(
+                "No tree found a split, which happens when model.params.huber_slope is far below "
+                "the target's spread. Raise it, leave it out, or use reg:absoluteerror."
+            )
+        self.compute.notify("No tree found a split, so every row gets the same prediction.")
+
+    def _load(
+        self, compute: Compute, dataset: Dataset, split: Split, stream: bool, waiting: Step
+    ) -> Generator[Step, None, tuple[Shares, dict[str, set[Role]]]]:
+        """Loading comes before the collective starts, so a slow reader times nobody out."""
+        shares = _parts(compute, dataset, split)
+        if not stream:
+            shares = self._keep_resident(shares, dataset.schema)
+            yield from _until_done(_flat(shares), waiting)
+        wanted = ["train", "validation"] if split.validation_fraction else ["train"]
+        client = self.compute.client
+        found = {
+            worker: pinned(client, worker, roles_present, parts, wanted)
+            for worker, parts in shares.items()
+        }
+        return shares, client.gather(found)
+
+    def _keep_resident(self, shares: Shares, schema: Schema) -> Shares:
+        if not suits_dask_cudf(self.compute, schema):
+            return self._map(load_part, shares)
+        return {
+            worker: load_frames(self.compute.client, worker, parts, schema)
+            for worker, parts in shares.items()
+        }
+
+    def _map(self, function: Any, shares: Shares, *args: Any) -> Shares:
+        """In order, since a reader that must go back starts its file or row group again."""
+        return {
+            worker: [
+                pinned(self.compute.client, worker, function, part, *args, turn=turn)
+                for turn, part in enumerate(parts)
+            ]
+            for worker, parts in shares.items()
+        }
+
+    def _on_each_worker(self, function: Any, *args: Any) -> list[Future[Any]]:
+        client = self.compute.client
+        return [pinned(client, worker, function, *args) for worker in self.compute.workers]
+
+    def _cache_for(self, share_bytes: float) -> Literal["disk", "host"]:
+        # Quantised pages take up to half the size of the rows; leave as much again free.
+        roomy = share_bytes < self.compute.host_memory * self.compute.plan.memory_scale
+        return "host" if self.compute.plan.device == "gpu" and roomy else "disk"
+
+    def _serve(self, model: Model) -> ServedModel:
+        compute = self.compute
+        served = ServedModel(uuid.uuid4().hex, model.folder, compute.plan.device, compute.threads)
+        compute.client.gather(self._on_each_worker(install_model, served, model))
+        return served
+
+
+def _until_done(futures: list[Future[Any]], waiting: Step) -> Iterator[Step]:
+    """Yields as each finishes, and raises the error of the first that fails."""
+    for future in as_completed(futures, loop=futures[0].client.loop):
+        if future.status != "finished":
+            future.result()
+        yield waiting
+
+
+def _parts(compute: Compute, dataset: Dataset, split: Split) -> Shares:
+    return {
+        worker: [StreamedPart(block, split, compute.plan.device) for block in blocks]
+        for worker, blocks in share_blocks(compute, dataset).items()
+    }
+
+
+def _prepare(trial: Params | None, device: Device) -> tuple[int, ...]:
+    """XGBoost's version. Fails now, before any data is read or another worker waits for this."""
+    import xgboost
+
+    if trial:
+        try_params(trial)
+    if device == "gpu":
+        move_to_gpu(xgboost.Booster({"num_feature": 1}))
+    return tuple(map(int, xgboost.__version__.split(".")[:2]))
+
+
+def _without_empty_shares(shares: Shares, roles: dict[str, set[Role]]) -> Shares:
+    """Hand the few rows of a worker that lacks one kind to a worker that has both.
+
+    XGBoost's handling of an empty matrix differs by device, objective and release.
+    """
+    needed = _union(roles.values())
+    complete = [worker for worker in shares if roles[worker] == needed] or list(shares)[:1]
+    merged = {worker: list(shares[worker]) for worker in complete}
+    for worker, parts in shares.items():
+        if worker not in merged and roles[worker]:
+            merged[complete[0]] += parts
+    return merged
+
+
+def _union(sets: Iterable[set[Role]]) -> set[Role]:
+    return {role for roles in sets for role in roles}
+
+
+def _flat(shares: Shares) -> list[Any]:
+    return [part for parts in shares.values() for part in parts]

@@ -1,0 +1,124 @@
+"""Decide which worker gets which rows, and whether they stay in memory."""
+
+import math
+from bisect import bisect_right
+from itertools import pairwise
+
+from dask.utils import format_bytes
+
+from relight.cluster.compute import Compute
+from relight.compute import budget
+from relight.core.errors import DiagnosedError
+from relight.core.evidence import Diagnosis
+from relight.data.base import Block, Dataset
+from relight.models.base import FitRequest
+from relight.models.declaration import Shape
+from relight.models.xgboost.declaration import BOOSTING_BYTES_PER_OUTPUT, XGBoost, XGBoostSpec
+from relight.models.xgboost.params import Params, max_bin
+
+# The rest is for the sketch, then for histograms and trees.
+RESIDENT_SHARE = 0.7
+# On CPUs, read buffers and what the allocator keeps of freed blocks count against the limit too.
+HOST_SLACK = 256 * 2**20
+FEWEST_SKETCH_ROWS = 8192
+# Walking a tree takes about as long as this many multiply-adds.
+WORK_PER_TREE = 200
+
+
+def class_count(dataset: Dataset) -> int:
+    target = dataset.schema.target
+    return len(target.classes or ()) if target else 0
+
+
+def chunk_rows(compute: Compute, dataset: Dataset, *, outputs: int, rounds: int) -> int:
+    """Rows to predict at once, when each gives `outputs` numbers."""
+    row_bytes = dataset.row_bytes
+    if compute.plan.device == "gpu":
+        row_bytes = max(row_bytes, 4 * len(dataset.schema.features))  # Sparse rows go dense.
+    row_bytes += outputs * BOOSTING_BYTES_PER_OUTPUT
+    return budget.chunk_rows(compute, row_bytes, row_work=rounds * outputs * WORK_PER_TREE)
+
+
+def block_rows(compute: Compute, dataset: Dataset) -> int:
+    scored = chunk_rows(compute, dataset, outputs=class_count(dataset) or 1, rounds=1)
+    return min(budget.block_rows(compute, dataset), scored)
+
+
+def share_blocks(compute: Compute, dataset: Dataset) -> dict[str, list[Block]]:
+    """An equal run of rows for each worker, since every round waits for the slowest."""
+    workers, max_rows = compute.workers, block_rows(compute, dataset)
+    starts = [dataset.rows * index // len(workers) for index in range(len(workers))]
+    cuts = {*starts, dataset.rows, *(block.start for block in dataset.blocks(max_rows))}
+    shares: dict[str, list[Block]] = {}
+    for start, stop in pairwise(sorted(cuts)):
+        worker = workers[bisect_right(starts, start) - 1]
+        shares.setdefault(worker, []).append(dataset.block(start, stop))
+    return shares
+
+
+def sketch_rows(compute: Compute, dataset: Dataset, params: Params) -> int | None:
+    """Rows per worker to find the bins' edges from. None: all of them.
+
+    On a CPU the sketch takes megabytes for each column, which can exceed the data itself.
+    """
+    if compute.plan.device == "gpu" or params.get("tree_method") == "approx":
+        return None
+    columns = len(dataset.schema.features)
+    density = min(1.0, dataset.row_bytes / (8 * columns)) if dataset.schema.sparse else 1.0
+    room = compute.host_memory * compute.plan.memory_scale * (1 - RESIDENT_SHARE)
+    rows = share = math.ceil(dataset.rows / len(compute.workers))
+    while rows > FEWEST_SKETCH_ROWS:
+        if columns * _sketch_bytes(rows * density, max_bin(params)) <= room:
+            break
+        rows //= 2
+    if rows == share:
+        return None
+    compute.notify(f"To save memory, XGBoost's bins come from about {rows:,} rows per worker.")
+    return rows
+
+
+def _sketch_bytes(values: float, bins: int) -> float:
+    """XGBoost's sketch is a stack of summaries, each twice as coarse, with 16 bytes an entry."""
+    levels = 1
+    while 2**levels * levels * 8 * bins < values:
+        levels += 1
+    return 16 * (levels + 2) * min(values, levels * 8 * bins)
+
+
+def must_stream(compute: Compute, request: FitRequest) -> bool:
+    """Whether to use external memory. Raises DiagnosedError if even that cannot fit."""
+    dataset, n_classes = request.dataset, class_count(request.dataset)
+    rows = round(dataset.rows * (1 - request.test_fraction))
+    assert isinstance(request.spec, XGBoostSpec)
+    shape = Shape(rows, len(dataset.schema.features), dataset.row_bytes, n_classes)
+    need = XGBoost().memory(request.spec, shape)
+    on_gpu = compute.plan.device == "gpu"
+    memory = (compute.device_memory or compute.host_memory) * len(compute.workers)
+    available = f"{format_bytes(memory)} of {'GPU' if on_gpu else 'host'} memory"
+    if need.minimum > memory:
+        classes = f" and {n_classes:,} classes" if n_classes > 2 else ""
+        raise DiagnosedError(
+            Diagnosis(
+                cause="device-memory" if on_gpu else "host-memory",
+                evidence=[
+                    f"XGBoost needs at least {format_bytes(need.minimum)} for the gradients of "
+                    f"{rows:,} rows{classes}, even with the data streamed, "
+                    f"and the workers have {available}"
+                ],
+                advice="Add workers or memory, or train on fewer rows"
+                + (" or classes: the need grows with rows times classes." if classes else "."),
+                lasting=not on_gpu,
+            )
+        )
+    resident = need.resident + (dataset.rows - rows) * dataset.row_bytes
+    room = memory * compute.plan.memory_scale * RESIDENT_SHARE
+    if not on_gpu:
+        room -= min(HOST_SLACK * len(compute.workers), room / 2)
+    if compute.plan.external_memory:
+        reason = "as planned"
+    elif resident > room:
+        reason = f"since keeping it would take {format_bytes(int(resident))} of {available}"
+    else:
+        return False
+    compute.notify(f"XGBoost streams the data through its external memory, {reason}.")
+    return True

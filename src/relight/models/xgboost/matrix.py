@@ -1,0 +1,138 @@
+"""Build a worker's DMatrix objects from its parts, one at a time."""
+
+import math
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+import xgboost
+
+from relight.core.arrays import is_sparse, to_host
+from relight.models.xgboost.params import max_bin
+from relight.models.xgboost.rows import Part, Role, Rows, for_device, missing_value
+from relight.models.xgboost.settings import Boosting
+
+# The loss on every training row would add a fifth to each round.
+LOSS_SAMPLE_ROWS = 10_000
+LOSS_SAMPLE_VALUES = 2**22
+
+
+def build_matrices(
+    training: Boosting, parts: Sequence[Part], cache: Path, on_part: Callable[[], None]
+) -> tuple[xgboost.DMatrix, xgboost.DMatrix]:
+    """The training rows, and those whose loss is watched: validation rows, or a sample."""
+    feed = _Feed(training, parts, "train", cache, on_part)
+    rows = _quantised(training, feed, _sampled_bins(training, parts, on_part))
+    if training.patience:
+        validation = _Feed(training, parts, "validation", cache, on_part)
+        return rows, _quantised(training, validation, rows)
+    features, targets = zip(*feed.sample.values(), strict=True)
+    return rows, xgboost.DMatrix(
+        _stack(features),
+        training.unit.encode(np.concatenate(targets)),
+        feature_types=_feature_types(training),
+        **_options(training),
+    )
+
+
+def _sampled_bins(
+    training: Boosting, parts: Sequence[Part], on_part: Callable[[], None]
+) -> xgboost.DMatrix | None:
+    """A matrix that holds the bins' edges, where finding them from every row would not fit."""
+    if training.sketch_rows is None:
+        return None
+    sample = []
+    for part in parts:
+        sample.append(_thinned(part.rows("train"), training.sketch_rows / len(parts)).features)
+        on_part()
+    if not training.schema.sparse:
+        # Bins cover the codes up to the highest seen, and the sample may miss a rare one.
+        counts = [len(feature.categories or ()) for feature in training.schema.features]
+        sample.append(np.array([[count - 1 if count else np.nan for count in counts]], np.float32))
+    return xgboost.QuantileDMatrix(
+        _stack(sample),
+        feature_types=_feature_types(training),
+        max_bin=max_bin(training.params),
+        **_options(training),
+    )
+
+
+def _thinned(rows: Rows, most: float) -> Rows:
+    step = max(1, math.ceil(len(rows.target) / most))
+    return Rows(to_host(rows.features[::step].copy()), rows.target[::step].copy())
+
+
+def _stack(blocks: Sequence[Any]) -> Any:
+    return scipy.sparse.vstack(blocks, "csr") if is_sparse(blocks[0]) else np.concatenate(blocks)
+
+
+def _feature_types(training: Boosting) -> list[str]:
+    return ["q" if feature.categories is None else "c" for feature in training.schema.features]
+
+
+def _options(training: Boosting) -> dict[str, Any]:
+    missing = missing_value(training.schema)
+    return {"missing": missing, "nthread": training.threads, "enable_categorical": True}
+
+
+def _quantised(
+    training: Boosting, feed: "_Feed", reference: xgboost.DMatrix | None
+) -> xgboost.DMatrix:
+    options = _options(training)
+    if training.params.get("tree_method") == "approx":
+        # It sketches afresh each round, so it cannot use a matrix that is quantised once.
+        return xgboost.DMatrix(feed, **options)
+    options |= {"max_bin": max_bin(training.params), "ref": reference}
+    if training.cache is None:
+        return xgboost.QuantileDMatrix(feed, **options)
+    # Left to itself, XGBoost keeps part of a host cache on the GPU.
+    host_ratio = 1.0 if feed.on_host else None
+    return xgboost.ExtMemQuantileDMatrix(feed, cache_host_ratio=host_ratio, **options)
+
+
+class _Feed(xgboost.DataIter):
+    def __init__(
+        self,
+        training: Boosting,
+        parts: Sequence[Part],
+        role: Role,
+        cache: Path,
+        on_part: Callable[[], None],
+    ) -> None:
+        approx = training.params.get("tree_method") == "approx"
+        on_host = training.cache == "host" and not approx
+        super().__init__(
+            cache_prefix=str(cache / role) if training.cache or approx else None,
+            on_host=on_host,
+            # Left to itself, XGBoost joins pages to a size that suits the whole card.
+            min_cache_page_bytes=0 if on_host else None,
+        )
+        self._parts, self._role, self._on_part = parts, role, on_part
+        self._device, self._unit = training.device, training.unit
+        self._types = _feature_types(training)
+        width = len(self._types) + training.params.get("num_class", 1)
+        self._sampled_per_part = min(LOSS_SAMPLE_ROWS, LOSS_SAMPLE_VALUES / width) / len(parts)
+        self.sample: dict[int, Rows] = {}
+        self.reset()
+
+    def reset(self) -> None:
+        self._remaining = enumerate(self._parts)
+
+    def next(self, input_data: Callable[..., None]) -> bool:
+        for index, part in self._remaining:
+            features, target = part.rows(self._role)
+            self._on_part()
+            if not len(target):
+                continue
+            if index not in self.sample:
+                self.sample[index] = _thinned(Rows(features, target), self._sampled_per_part)
+            # Features go unnamed: XGBoost refuses names that hold [, ] or <.
+            input_data(
+                data=for_device(features, self._device),
+                label=for_device(self._unit.encode(target), self._device),
+                feature_types=self._types,
+            )
+            return True
+        return False

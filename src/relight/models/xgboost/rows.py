@@ -1,0 +1,118 @@
+"""Sort a block's labelled rows into those to train on, to stop early by, and to score."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from relight.core.arrays import array_module, dense, is_sparse, to_device
+from relight.core.plan import Device
+from relight.data.base import Batch, Block, Schema
+
+Role = Literal["train", "validation", "test"]
+ROLES: tuple[Role, ...] = ("train", "validation", "test")
+
+
+class Rows(NamedTuple):
+    features: Any
+    target: NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Split:
+    test_fraction: float
+    validation_fraction: float = 0.0
+    """A share of the rows that are not held out."""
+
+    @property
+    def needs_hash(self) -> bool:
+        return bool(self.test_fraction or self.validation_fraction)
+
+    def sort(self, batch: Batch) -> "ResidentPart":
+        return ResidentPart({role: self.select(batch, role) for role in ROLES})
+
+    def select(self, batch: Batch, role: Role) -> Rows:
+        target = labels(batch)
+        wanted = np.isfinite(target)
+        train_from = self.test_fraction + self.validation_fraction * (1 - self.test_fraction)
+        low, high = {
+            "test": (0.0, self.test_fraction),
+            "validation": (self.test_fraction, train_from),
+            "train": (train_from, 1.0),
+        }[role]
+        hashes = 0.0 if batch.split is None else batch.split
+        wanted &= (low <= hashes) & (hashes < high)
+        if wanted.all():
+            return Rows(as_float32(batch.features), target)
+        positions = array_module(batch.features).asarray(np.flatnonzero(wanted))
+        return Rows(as_float32(batch.features[positions]), target[wanted])
+
+
+@dataclass(frozen=True)
+class ResidentPart:
+    """A block that stays in a worker's memory."""
+
+    by_role: dict[Role, Rows]
+
+    def rows(self, role: Role) -> Rows:
+        return self.by_role[role]
+
+
+@dataclass(frozen=True)
+class StreamedPart:
+    """A block that is read again each time that it is needed."""
+
+    block: Block
+    split: Split
+    device: Device
+
+    def rows(self, role: Role) -> Rows:
+        return self.split.select(self.read(), role)
+
+    def read(self) -> Batch:
+        return self.block.read(self.device, split=self.split.needs_hash)
+
+
+Part = ResidentPart | StreamedPart
+
+
+def load_part(part: StreamedPart) -> ResidentPart:
+    return part.split.sort(part.read())
+
+
+def keep_test_rows(part: ResidentPart) -> ResidentPart:
+    return ResidentPart({"test": part.rows("test")})
+
+
+def roles_present(parts: Sequence[Part], roles: Sequence[Role]) -> set[Role]:
+    return {role for role in roles if any(len(part.rows(role).target) for part in parts)}
+
+
+def labels(batch: Batch) -> NDArray[np.float64]:
+    """The target, with NaN for each row that is neither to be trained on nor scored."""
+    if batch.target is None:
+        return np.full(batch.features.shape[0], np.nan)
+    return batch.target if batch.usable is None else np.where(batch.usable, batch.target, np.nan)
+
+
+def missing_value(schema: Schema) -> float:
+    """XGBoost reads an absent sparse entry as missing, so a stored zero must mean the same."""
+    return 0.0 if schema.sparse else np.nan
+
+
+def as_float32(features: Any) -> Any:
+    """XGBoost works in float32 and refuses infinities, so what overflows becomes missing."""
+    if features.dtype == np.float32:
+        return features
+    with np.errstate(over="ignore"):
+        features = features.astype(np.float32)
+    values = features.data if is_sparse(features) else features
+    values[array_module(values).isinf(values)] = np.nan
+    return features
+
+
+def for_device(features: Any, device: Device) -> Any:
+    # XGBoost streams no sparse matrix to a GPU; `missing_value` keeps the meaning.
+    return to_device(dense(features) if device == "gpu" else features, device)

@@ -1,0 +1,52 @@
+"""Keep a model on each worker, so that a task need only name it."""
+
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from relight.core.plan import Device
+from relight.data.base import Batch
+from relight.models.xgboost.model import XGBoostModel
+from relight.models.xgboost.rows import Part, Role
+from relight.models.xgboost.scores import Scoring, Sums, block_sums
+from relight.store.folder import Folder
+
+# Bounded, since the workers of an attached cluster outlive many runs.
+_MOST_MODELS = 2
+_models: dict[str, XGBoostModel] = {}
+
+
+@dataclass(frozen=True)
+class ServedModel:
+    key: str
+    folder: Folder
+    device: Device
+    threads: int
+
+    def install(self, model: XGBoostModel) -> XGBoostModel:
+        model.booster_on(self.device).set_param({"nthread": self.threads})
+        _models[self.key] = model
+        for key in list(_models)[:-_MOST_MODELS]:
+            del _models[key]
+        return model
+
+    def apply(self, batch: Batch) -> pa.Table:
+        return self._model().apply(batch, self.device)
+
+    def score(self, part: Part, role: Role, scoring: Scoring) -> Sums:
+        features, target = part.rows(role)
+        return block_sums(self._model().scores(features, self.device), target, scoring)
+
+    def _model(self) -> XGBoostModel:
+        if self.key in _models:
+            return _models[self.key]
+        # A worker that has restarted, or has served other models since.
+        from relight.models.stored import load_model
+
+        model = load_model(self.folder)
+        assert isinstance(model, XGBoostModel)
+        return self.install(model)
+
+
+def install_model(served: ServedModel, model: XGBoostModel) -> None:
+    served.install(model)

@@ -1,0 +1,32 @@
+"""What the driver tells the workers that boost together."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from relight.core.plan import Device
+from relight.data.base import Schema
+from relight.models.base import CheckpointPace
+from relight.models.xgboost.params import Params
+from relight.models.xgboost.target_unit import Unit
+from relight.store.bundle import Bundle
+
+
+@dataclass(frozen=True)
+class Boosting:
+    params: Params
+    """In the target's own unit."""
+    unit: Unit
+    schema: Schema
+    device: Device
+    threads: int
+    rounds: int
+    patience: int | None
+    """Rounds without gain on the validation rows that end the fit. None: no such rows."""
+    cache: Literal["disk", "host"] | None
+    """Where external memory keeps its pages. None: the data is resident."""
+    sketch_rows: int | None
+    """Rows to find the bins' edges from. None: all."""
+    resume: Bundle | None
+    pace: CheckpointPace
+    timeout: int
+    """Seconds that a worker waits for the others."""

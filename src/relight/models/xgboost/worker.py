@@ -1,0 +1,178 @@
+"""One worker's part in a fit.
+
+This is the loop of `xgboost.dask.train`, under the same communicator. That function itself
+cannot use external memory, takes a lock that outlives a killed driver, and cannot be stopped.
+"""
+
+import ctypes
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xgboost
+from distributed import get_worker, secede
+from xgboost import collective
+
+from relight.core.errors import InputError
+from relight.models.xgboost.driver_link import DriverLink
+from relight.models.xgboost.history import History
+from relight.models.xgboost.matrix import build_matrices
+from relight.models.xgboost.model import BOOSTER_FILE, move_to_gpu
+from relight.models.xgboost.params import Params, plain_message
+from relight.models.xgboost.rows import Part
+from relight.models.xgboost.settings import Boosting
+from relight.models.xgboost.target_unit import Unit
+from relight.models.xgboost.watched_metric import measure
+from relight.store.bundle import Bundle
+
+BEST_FILE = "best.ubj"
+"""In a checkpoint, the booster as it stood at its best round, where later rounds change it."""
+
+
+def boost_in_group(
+    training: Boosting, parts: list[Part], rank: int, tracker: dict[str, Any] | None, queue: str
+) -> Bundle | None:
+    """The model's state on rank 0; None on the others, and once the driver has left."""
+    use_rmm = training.device == "gpu" and bool(xgboost.build_info().get("USE_RMM"))
+    with (
+        closing(DriverLink(training.pace, queue if rank == 0 else None)) as link,
+        tempfile.TemporaryDirectory(prefix="xgboost-", dir=get_worker().local_directory) as cache,
+        _communicator(tracker, rank),
+        xgboost.config_context(nthread=training.threads, use_rmm=use_rmm),
+    ):
+        try:
+            return _boost(training, parts, link, Path(cache))
+        except xgboost.core.XGBoostError as error:
+            message = plain_message(error)
+            if re.search(r"label must be|Label contains|base_score must be", message, re.I):
+                objective = training.params["objective"]
+                raise InputError(f"The target does not suit {objective}: {message}") from error
+            raise
+        finally:
+            _return_freed_memory()
+
+
+def _return_freed_memory() -> None:
+    """glibc keeps what the sketch and the pages took, and it counts against the worker's limit."""
+    with suppress(AttributeError):  # Other C libraries lack the call.
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+@contextmanager
+def _communicator(tracker: dict[str, Any] | None, rank: int) -> Iterator[None]:
+    if tracker is None:
+        yield  # A lone worker needs neither sockets nor NCCL.
+        return
+    from xgboost.dask import CommunicatorContext
+
+    # A frozen peer holds this thread until the time-out. The next attempt must not queue behind it.
+    secede()
+    context = CommunicatorContext(**tracker)
+    # Ranks follow the plan, not the workers' names, so sums are taken in the same order.
+    context.args["DMLC_TASK_ID"] = f"{rank:06d}"
+    context.__enter__()
+    try:
+        yield
+    finally:
+        # A failed goodbye to the tracker must cost neither the model nor the fit's own error.
+        with suppress(xgboost.core.XGBoostError):
+            context.__exit__()
+
+
+def _boost(training: Boosting, parts: list[Part], link: DriverLink, cache: Path) -> Bundle | None:
+    resume, params, unit = training.resume, training.params, training.unit
+    history = History.resumed(resume)
+    if resume and "unit" not in resume.meta:
+        resume = _with_positive_last(resume, training)
+    rows, watched = build_matrices(training, parts, cache, lambda: link.tell(history))
+    booster = xgboost.Booster(
+        unit.convert_params(params) | {"nthread": training.threads},
+        [rows, watched],
+        bytearray(resume.files[BOOSTER_FILE]) if resume else None,
+    )
+    if training.device == "gpu":
+        move_to_gpu(booster)
+    keep_best, best = bool(training.patience) and _rescales_trees(params), {}
+    if keep_best and resume:
+        # Without that file, no earlier round can be had back.
+        best[BEST_FILE] = resume.files.get(BEST_FILE, resume.files[BOOSTER_FILE])
+        history.best_round = (
+            resume.meta["best_round"] if BEST_FILE in resume.files else history.rounds
+        )
+
+    def state() -> Bundle:
+        meta = history.as_meta() | {"unit": asdict(unit)}
+        return Bundle(meta, files={BOOSTER_FILE: bytes(booster.save_raw("ubj")), **best})
+
+    role = "validation" if training.patience else "train"
+    while history.rounds < training.rounds and not history.stalled(training.patience):
+        if _any_worker(link.abandoned()):
+            return None
+        _renew_column_sampler(booster, params)
+        booster.update(rows, history.rounds)
+        metric, value = measure(booster, watched, params, unit)
+        history.record(f"{role}-{metric}", value)
+        if keep_best and link.reports and history.best_round == history.rounds:
+            best[BEST_FILE] = bytes(booster.save_raw("ubj"))
+        link.tell(history, state)
+    if not link.reports:
+        return None
+    link.tell(history, last=True)
+    if best:
+        booster = xgboost.Booster(model_file=bytearray(best.pop(BEST_FILE)))
+    elif training.patience and history.best_round:
+        booster = booster[: history.best_round]
+    found = {"rounds": booster.num_boosted_rounds(), "importance": _importance(booster, training)}
+    if unit.offset or unit.scale != 1:
+        converted, found["intercept"] = unit.convert_trees(booster.save_raw("json"), params)
+        booster = xgboost.Booster(model_file=bytearray(converted))
+    finished = state()
+    finished.meta |= found
+    return finished
+
+
+def _with_positive_last(checkpoint: Bundle, training: Boosting) -> Bundle:
+    """In format 1 the last class in sorted order was positive. The other has opposite margins."""
+    classes: list[Any] = (training.schema.target and training.schema.target.classes) or []
+    if classes == sorted(classes):
+        return checkpoint
+    trees = xgboost.Booster(model_file=bytearray(checkpoint.files[BOOSTER_FILE])).save_raw("json")
+    turned, _ = Unit(offset=1, scale=-1).convert_trees(trees, training.params)
+    return replace(checkpoint, files={BOOSTER_FILE: turned})
+
+
+def _rescales_trees(params: Params) -> bool:
+    """Dropout does. Newer releases apply it to any booster that is given a rate."""
+    return params.get("booster") == "dart" or "rate_drop" in params or "one_drop" in params
+
+
+def _renew_column_sampler(booster: xgboost.Booster, params: Params) -> None:
+    """Make a round's columns depend on its number alone, so that a resumed fit draws the same.
+
+    XGBoost 3.2 keeps the sampler's state in the tree updater and does not save it. Changing the
+    tree method and back is the one way to get a new updater and keep the cached predictions.
+    """
+    if xgboost.__version__.startswith("3.2.") and any("colsample_" in name for name in params):
+        method = params.get("tree_method", "hist")
+        for choice in ("hist" if method == "approx" else "approx", method):
+            booster.set_param("tree_method", choice)
+            booster.save_config()
+
+
+def _any_worker(flag: bool) -> bool:
+    return bool(collective.allreduce(np.array([flag], np.int32), collective.Op.MAX)[0])
+
+
+def _importance(booster: xgboost.Booster, training: Boosting) -> dict[str, float]:
+    """Each used feature's share of the total gain, largest first."""
+    one_output = training.params.get("multi_strategy") != "multi_output_tree"
+    scores = booster.get_score(importance_type="total_gain" if one_output else "weight")
+    gains = {int(key[1:]): float(np.sum(score)) for key, score in scores.items()}
+    total = sum(gains.values()) or 1.0
+    ranked = sorted(gains, key=lambda position: -gains[position])
+    return {training.schema.features[position].name: gains[position] / total for position in ranked}

@@ -1,0 +1,1 @@
+"""Retraining every night: the gate, drift and the registry."""

@@ -1,0 +1,153 @@
+"""The gate: whether a challenger replaces the champion. Pure, and its answer carries a reason."""
+
+import math
+from typing import Any
+
+from pydantic import BaseModel
+
+from relight.core.errors import InputError
+from relight.core.result import Metrics
+from relight.job.nightly_spec import PromotionSpec
+from relight.job.spec import Job
+from relight.models.catalog import DECLARATIONS, declaration_of
+from relight.models.declaration import Declaration, Spec
+from relight.nightly.drift import Drift
+
+ROUNDING = 1e-6
+EVIDENCE = math.log(100)
+"""A log likelihood ratio that luck alone reaches at most once in a hundred nights."""
+
+
+class Comparison(BaseModel):
+    """What a night found out."""
+
+    challenger: Metrics
+    champion: Metrics | None = None
+    """None if there is no champion, or it could not be scored."""
+    own_loss: str | None = None
+    """The score that the challenger minimised. By default it decides."""
+    rows: int | None = None
+    """How many rows both were scored on."""
+    guess: dict[str, float] = {}
+    """What a classifier that knew only how common each class is would score on them."""
+    obstacle: str | None = None
+    """Why scores cannot decide."""
+    reshaped: list[str] = []
+    """Changes that make the two models' distances incomparable."""
+    drift: list[Drift] = []
+
+
+class Promotion(Comparison):
+    """The decision, as stored in `promotion.json`."""
+
+    promoted: bool
+    reason: str
+    version: int | None = None
+    champion_version: int | None = None
+    """The champion that it was measured against."""
+
+    @property
+    def summary(self) -> str:
+        return f"{'Promoted' if self.promoted else 'Not promoted'}. {self.reason}"
+
+
+def check_gate(job: Job, n_classes: int | None = None) -> None:
+    """Refuse a score that the job's model will not have. `n_classes` is None until data is seen."""
+    spec, model = job.promotion, job.model
+    labelled = job.data.kind != "files" or bool(job.data.target)
+    known, condition = declaration_of(model).scores(model, labelled=labelled, classes=n_classes)
+    kind = model.kind + condition
+    named = {"metric": [spec.metric] if spec.metric else []}
+    for key, names in (named | {"minimum": [*spec.minimum], "maximum": [*spec.maximum]}).items():
+        if unknown := [name for name in names if name not in known]:
+            raise InputError(
+                f"promotion.{key}: {kind} has no score {unknown[0]!r}. Use {' or '.join(known)}."
+            )
+
+
+def reshaped(champion: Spec, challenger: Spec) -> list[str]:
+    return [
+        f"model.{key}"
+        for key in declaration_of(challenger).shape
+        if getattr(champion, key, None) != getattr(challenger, key)
+    ]
+
+
+def judge(found: Comparison, spec: PromotionSpec, kind: str) -> Promotion:
+    promoted, reason = _decide(found, spec, DECLARATIONS[kind])
+    return Promotion(**dict(found), promoted=promoted, reason=reason)
+
+
+def _decide(found: Comparison, spec: PromotionSpec, declared: Declaration[Any]) -> tuple[bool, str]:
+    if found.obstacle:
+        return False, found.obstacle
+    ours, theirs = _scores(found.challenger), _scores(found.champion or {})
+    if breach := _breach(ours, spec):
+        return False, breach
+    if found.champion is None:
+        return True, "There was no champion yet."
+    if spec.on_drift == "hold" and any(each.drifted for each in found.drift):
+        return False, 'The data has drifted, and promotion.on_drift is "hold".'
+    if found.rows and not _beats_guessing(ours, found.guess, found.rows):
+        # On shuffled labels it would still beat the champion, which is confidently wrong.
+        return False, f"It is no better than guessing on {found.rows:,} held-out rows."
+    metrics = {metric.name: metric for metric in declared.metrics}
+    preferred = (spec.metric,) if spec.metric else (found.own_loss, *metrics)
+    wanted = list(dict.fromkeys(filter(None, preferred)))
+    shared = [name for name in wanted if name in ours and name in theirs]
+    if shared[1:] and (floor := metrics[shared[0]].meaningless_below) is not None:
+        shared = shared[max(ours[shared[0]], theirs[shared[0]]) < floor :]
+    if not shared:
+        absent = [name for name in wanted if name in ours] or wanted
+        return False, f"The two models have no {' or '.join(absent)} to compare."
+    name = shared[0]
+    if found.reshaped and metrics[name].is_distance:
+        changes = " and ".join(found.reshaped)
+        return False, f"With {changes} changed, {name} cannot tell which model is better."
+    tolerance = declared.tolerance if spec.tolerance is None else spec.tolerance
+    loss = (ours[name] - theirs[name]) * (-1 if metrics[name].higher_is_better else 1)
+    # A share, and no fixed margin, since a score may be in any unit.
+    passed = loss <= ((tolerance + ROUNDING) * abs(theirs[name]) if theirs[name] else ROUNDING**4)
+    seen = f"Its {name} is {ours[name]:.5g} against the champion's {theirs[name]:.5g}"
+    if found.rows:
+        seen += f", on {found.rows:,} rows that neither trained on"
+    if tolerance < 0:
+        standing = f"{'at least' if passed else 'short of'} the {-tolerance:.1%} gain required"
+    elif passed and loss <= ROUNDING * abs(theirs[name]):
+        standing = "better" if loss < -ROUNDING * abs(theirs[name]) else "as good"
+    elif tolerance:
+        standing = f"worse, {'but within' if passed else 'and beyond'} the {tolerance:.1%} allowed"
+    else:
+        standing = "worse"
+    return passed, f"{seen}: {standing}."
+
+
+def _beats_guessing(scores: dict[str, float], guess: dict[str, float], rows: int) -> bool:
+    if (explained := scores.get("d2", scores.get("r2"))) is not None:
+        return explained > -math.expm1(-2 * EVIDENCE / rows)
+    if not guess or guess["accuracy"] == 1:
+        return True
+    # Either will do: an overconfident model has a poor log loss, and rare classes hide in accuracy.
+    spread = math.sqrt(guess["accuracy"] * (1 - guess["accuracy"]) / rows)
+    return (
+        scores["log_loss"] < guess["log_loss"] - EVIDENCE / rows
+        or scores["accuracy"] > guess["accuracy"] + math.sqrt(2 * EVIDENCE) * spread
+    )
+
+
+def _scores(metrics: Metrics) -> dict[str, float]:
+    return {
+        name: value
+        for name, value in metrics.items()
+        if not isinstance(value, list) and math.isfinite(value)
+    }
+
+
+def _breach(scores: dict[str, float], spec: PromotionSpec) -> str | None:
+    for key, sign, limits in (("minimum", 1, spec.minimum), ("maximum", -1, spec.maximum)):
+        for name, limit in limits.items():
+            if name not in scores:
+                return f"It has no {name} to hold against promotion.{key}."
+            if sign * scores[name] < sign * limit:
+                return f"Its {name} is {scores[name]:.5g}, and promotion.{key} is {limit:.5g}."
+    return None

@@ -1,0 +1,126 @@
+"""Turn a job into one night's work, or raise InputError. No cluster and no server is needed."""
+
+from dataclasses import dataclass, replace
+from datetime import date
+
+from relight.core.errors import InputError
+from relight.core.fingerprints import dotted, fingerprint
+from relight.core.result import Result
+from relight.data.base import Schema
+from relight.job.dated_paths import fill_dates, reads_by_date
+from relight.job.spec import Job
+from relight.job.work import Training, prepare_training
+from relight.models.catalog import declaration_of
+from relight.models.stored import load_model
+from relight.nightly.gate import Promotion, check_gate
+from relight.nightly.registry import Origin, Registry, Version, open_registry
+from relight.store.folder import Folder
+from relight.store.home import default_run_folder
+from relight.store.own_files import MODEL, PROMOTION
+
+TEST_FRACTION = 0.1
+"""For models that otherwise hold nothing out."""
+
+
+def parse_day(given: str) -> date:
+    try:
+        return date.fromisoformat(str(given))
+    except ValueError:
+        raise InputError(f"date: {given!r:.80} is not a date, such as 2026-01-31.") from None
+
+
+def check_nightly(job: Job) -> None:
+    """What can be known of a job before its data is there."""
+    check_gate(job)
+    if job.data.test_fraction == 0 and not declaration_of(job.model).indexes_every_row:
+        raise InputError("data.test_fraction: retraining compares on held-out rows, so not 0.")
+
+
+def check_against_data(job: Job, schema: Schema) -> None:
+    """Refuse parameters or a gate that do not suit the data as it is read."""
+    declaration_of(job.model).check(job.model, schema)
+    check_gate(job, len(schema.target.classes or ()) if schema.target else 0)
+
+
+@dataclass(frozen=True)
+class Night(Training):
+    origin: Origin
+    champion: Version | None = None
+    champion_folder: Folder | None = None
+
+    def reason_to_skip(self, registry: Registry, flow_run_id: str) -> str | None:
+        settled = [each for each in registry.versions(self.job.name) if each.decision is not None]
+        for version in settled:
+            if version.origin.flow_run_id == flow_run_id:
+                return f"This run has already registered {version}."
+        same = settled and settled[-1].origin.fingerprint == self.origin.fingerprint
+        if same and not registry.is_gone(settled[-1]):
+            return f"The data and the job are unchanged since {settled[-1]}."
+        return None
+
+    def with_champion(self, registry: Registry) -> "Night":
+        """The champion is part of the fit, since a model may pass its numbering on."""
+        champion = registry.champion(self.job.name)
+        if champion and self._left_unsettled(champion):
+            # This night was killed just after it moved the alias: it meets its old rival again.
+            champion = (
+                registry.find(champion.name, champion.replaced) if champion.replaced else None
+            )
+        basis, run = self.work.basis, champion and champion.run_id
+        gate = self.job.promotion.model_dump(exclude_defaults=True)
+        settings = basis.settings | dotted({"promotion": gate, "the champion": run})
+        basis = basis.model_copy(update={"fit": fingerprint(basis.fit, run), "settings": settings})
+        work = replace(
+            self.work, fingerprint=fingerprint(self.origin.fingerprint, run), basis=basis
+        )
+        folder = registry.folder(champion) if champion else None
+        return replace(self, work=work, champion=champion, champion_folder=folder)
+
+    def register(self, gate: Promotion, folder: Folder, result: Result) -> None:
+        """Register the challenger in `folder`, and complete `gate` with what became of it."""
+        name, gate.champion_version = self.job.name, self.champion.number if self.champion else None
+        facts = {"flow_run_id": result.flow_run_id, "attempts": len(result.attempts)}
+        origin = self.origin.model_copy(update={**facts, "folder": folder.url})
+        job = self.job.model_dump(mode="json")
+        with open_registry() as registry:
+            version = next(filter(self._left_unsettled, registry.versions(name)), None)
+            version = version or registry.register(name, folder / MODEL, origin, job, gate)
+            gate.version, now = version.number, registry.champion(name)
+            if gate.promoted and now and now.number not in (gate.champion_version, gate.version):
+                gate.promoted = False
+                gate.reason = (
+                    f"{now} was made champion during this run, and stays; this run's "
+                    f"predictions are still the challenger's. {gate.reason}"
+                )
+            folder.write(PROMOTION, gate.model_dump_json(indent=1))
+            if gate.promoted:
+                registry.promote(version)
+            registry.settle(version, gate.summary)
+
+    def _left_unsettled(self, version: Version) -> bool:
+        """Whether an earlier try of this night registered it, and then failed."""
+        return version.decision is None and version.origin.fingerprint == self.origin.fingerprint
+
+
+def prepare_night(job: Job, day: date, drill: str | None = None) -> Night:
+    check_nightly(job)
+    data_date = day.isoformat() if reads_by_date(job) else ""
+    if not (job.test_fraction or declaration_of(job.model).indexes_every_row):
+        data = job.data.model_copy(update={"test_fraction": TEST_FRACTION})
+        job = job.model_copy(update={"data": data})
+    with open_registry() as registry:
+        champion = registry.champion(job.name)
+        precedent = load_model(registry.folder(champion)).schema if champion else None
+    training = prepare_training(fill_dates(job, day), drill, precedent)
+    job, source, work = training.job, training.source, training.work
+    check_against_data(job, source.schema)
+    origin = Origin(
+        kind=job.model.kind,
+        fingerprint=fingerprint(work.fingerprint, job.promotion.model_dump(exclude_defaults=True)),
+        data_fingerprint=source.fingerprint,
+        data_date=data_date,
+    )
+    # Named for what it computes, so that a retry resumes, and so does the same command.
+    folder = job.output.path or default_run_folder(job.name, origin.fingerprint[:12])
+    job = job.model_copy(update={"output": job.output.model_copy(update={"path": folder})})
+    return Night(job, source, replace(work, output=folder), origin)

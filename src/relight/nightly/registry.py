@@ -1,0 +1,376 @@
+"""Versions of models, and which is the champion, in MLflow's registry."""
+
+import json
+import logging
+import os
+import re
+import sqlite3
+import tempfile
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from relight.core.errors import InputError, RelightError, StorageError
+from relight.core.redact import redact, redact_values
+from relight.job.secrets import without_secrets
+from relight.nightly.gate import Promotion
+from relight.nightly.mlflow_package import (
+    DATA,
+    FILES,
+    JOB,
+    MLMODEL,
+    PROMOTION,
+    REQUIREMENTS,
+    mend_package,
+    write_package,
+)
+from relight.store.folder import Folder
+from relight.store.home import relight_home, slug
+from relight.store.locks import queue_for
+from relight.store.own_files import remove_model
+
+CHAMPION = "champion"
+EXPERIMENT = "relight"
+_ARTIFACT = "model"
+_TAG = "relight."
+_MENDED = f"{_TAG}mended"
+"""A registered model's tag: its versions up to this number need no mending."""
+
+
+class Origin(BaseModel):
+    """Where a version came from. Each field is a tag of it."""
+
+    kind: str = ""
+    fingerprint: str = ""
+    """Of the data and the job together."""
+    data_fingerprint: str = ""
+    data_date: str = ""
+    """The date in the data's path, if it has one."""
+    flow_run_id: str = ""
+    folder: str = ""
+    attempts: int = 0
+
+
+@dataclass(frozen=True)
+class Version:
+    name: str
+    number: int
+    created: float
+    run_id: str
+    origin: Origin
+    decision: str | None
+    """The gate's reason; None if its night ended before it was settled."""
+    replaced: int | None
+    """The champion that it took over from."""
+    staged: bool = False
+    """Whether it is in MLflow's Staging or Production."""
+
+    def __str__(self) -> str:
+        return f"{self.name}@{self.number}"
+
+
+def registered_name(job_name: str) -> str:
+    return job_name if re.fullmatch(r"[A-Za-z0-9_][\w-]{0,66}", job_name, re.A) else slug(job_name)
+
+
+@contextmanager
+def open_registry() -> Iterator["Registry"]:
+    """The one at MLFLOW_TRACKING_URI, or else in SQLite under RELIGHT_HOME."""
+    os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+    os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
+    os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+    from alembic.util import CommandError
+    from mlflow import MlflowClient
+    from mlflow.exceptions import MlflowException
+    from sqlalchemy.exc import SQLAlchemyError
+
+    from relight.nightly.registry_database import make_ready, uri_of
+
+    for name in ("mlflow", "alembic"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    home = relight_home() / "registry"
+    uri = os.environ.get("MLFLOW_TRACKING_URI") or uri_of(home / "mlflow.db")
+    registry_uri = os.environ.get("MLFLOW_REGISTRY_URI") or uri
+
+    def unusable(error: Exception) -> RelightError:
+        return RelightError(redact(f"Cannot use the model registry at {uri}: {error}"))
+
+    try:
+        with queue_for(home / "opening.lock"):  # One process at a time creates or migrates.
+            try:
+                for each in {uri, registry_uri}:
+                    make_ready(each, home / "mlflow.db")
+            except (RelightError, CommandError, sqlite3.Error, ImportError, OSError) as error:
+                raise unusable(error) from None
+            client = MlflowClient(uri, registry_uri)
+            registry = Registry(client, home, own_files=uri.startswith("sqlite:"))
+            with suppress(MlflowException, OSError, StorageError):  # A reader may not write.
+                registry.mend_old_versions()
+        yield registry
+    except (MlflowException, SQLAlchemyError) as error:
+        raise unusable(error) from None
+
+
+class Registry:
+    def __init__(self, client: Any, home: Path, *, own_files: bool) -> None:
+        self._client, self._home, self._own_files = client, home, own_files
+
+    def names(self) -> list[str]:
+        return sorted(model.name for model in self._models())
+
+    def versions(self, name: str) -> list[Version]:
+        """Oldest first."""
+        query = f"name = '{registered_name(name)}'"
+        found = _every_page(self._client.search_model_versions, filter_string=query)
+        return sorted(map(_version, found), key=lambda version: version.number)
+
+    def champion(self, name: str) -> Version | None:
+        name = registered_name(name)
+        if not self._client.search_registered_models(filter_string=f"name = '{name}'"):
+            return None
+        number = self._client.get_registered_model(name).aliases.get(CHAMPION)
+        version = _version(self._client.get_model_version(name, number)) if number else None
+        return None if version and self.is_gone(version) else version
+
+    def is_gone(self, version: Version) -> bool:
+        """Whether `mlflow gc` has taken its run and its files."""
+        return bool(version.run_id) and not (self._files(version).exists() or self._run(version))
+
+    def in_use(self, name: str) -> list[Version]:
+        """Versions with an alias or a stage, and the one that a rollback would restore."""
+        numbers = set(map(int, self._client.get_registered_model(name).aliases.values()))
+        if (champion := self.champion(name)) and champion.replaced:
+            numbers.add(champion.replaced)
+        return [each for each in self.versions(name) if each.number in numbers or each.staged]
+
+    def sole_owners(self) -> list[Version]:
+        """The versions that retraining registered, and whose files no other version uses."""
+        found = list(_every_page(self._client.search_model_versions))
+        users: Counter[str] = Counter()
+        for each in found:
+            source = each.source
+            if source.startswith("models:"):
+                source = self._client.get_model_version_download_uri(each.name, each.version)
+            users.update({each.run_id, *source.split("/")})
+        originals = [_version(each) for each in found if not each.source.startswith("models:")]
+        return [each for each in originals if each.origin.fingerprint and users[each.run_id] == 1]
+
+    def find(self, name: str, which: str | int) -> Version:
+        """`which` is a version's number, or "champion"."""
+        if which == CHAMPION and (champion := self.champion(name)):
+            return champion
+        versions = {str(version.number): version for version in self.versions(name)}
+        if str(which) in versions:
+            return versions[str(which)]
+        if versions:
+            known = ", ".join(list(versions)[-10:])
+            raise InputError(f"There is no {name}@{which}. Its latest versions are {known}.")
+        others = f"It has {', '.join(names[:20])}." if (names := self.names()) else "It is empty."
+        raise InputError(f"The registry has no model {name!r}. {others} Retraining adds to it.")
+
+    def metrics(self, version: Version) -> dict[str, float]:
+        return dict(run.data.metrics) if (run := self._run(version)) else {}
+
+    def settings(self, version: Version) -> dict[str, str]:
+        """Its job, by dotted key."""
+        return redact_values(run.data.params) if (run := self._run(version)) else {}
+
+    def folder(self, version: Version) -> Folder:
+        """The model's files on this machine. Those of a remote registry are fetched once."""
+        if not (copy := self._files(version)).exists():
+            if not self._run(version):
+                raise InputError(f"{version} has no files: it has no MLflow run, or no longer.")
+            (self._home / "fetched").mkdir(exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=self._home / "fetched") as scratch:
+                self._client.download_artifacts(version.run_id, _ARTIFACT, scratch)
+                with suppress(OSError):  # Another process was quicker.
+                    Path(scratch, _ARTIFACT).rename(copy)
+        return Folder(copy / DATA)
+
+    def register(
+        self, name: str, model: Folder, origin: Origin, job: Mapping[str, Any], gate: Promotion
+    ) -> Version:
+        """Copy a model's folder in."""
+        from mlflow.entities import Metric, Param
+
+        client, registered = self._client, registered_name(name)
+        job = redact_values(without_secrets(job))
+        origin = origin.model_copy(update={"folder": redact(origin.folder)})
+        run = client.create_run(self._experiment(), run_name=registered).info
+        scores = {key: value for key, value in gate.challenger.items() if isinstance(value, float)}
+        client.log_batch(
+            run.run_id,
+            metrics=[Metric(key, value, run.start_time, 0) for key, value in scores.items()],
+            params=[Param(key, value[:500]) for key, value in _dotted(job).items()],
+        )
+        with tempfile.TemporaryDirectory(dir=self._home) as scratch:
+            package = Folder(scratch)
+            for file, content in ((JOB, job), (PROMOTION, gate.model_dump(mode="json"))):
+                package.write(file, json.dumps(redact_values(content), indent=1))
+            if not model.local:
+                model.fs.get(model.root, package.path(DATA), recursive=True)
+            write_package(package, model if model.local else package / DATA)
+            client.log_artifacts(run.run_id, scratch, _ARTIFACT)
+        if model.local:
+            client.log_artifacts(run.run_id, model.root, f"{_ARTIFACT}/{DATA}")
+        client.set_terminated(run.run_id)
+        if not client.search_registered_models(filter_string=f"name = '{registered}'"):
+            client.create_registered_model(registered, tags={f"{_TAG}job": name})
+        tags = {f"{_TAG}{key}": str(value) for key, value in origin if value}
+        source = f"{run.artifact_uri}/{_ARTIFACT}"
+        return _version(client.create_model_version(registered, source, run.run_id, tags=tags))
+
+    def settle(self, version: Version, decision: str) -> None:
+        self._tag(version, "decision", redact(decision)[:2000])
+
+    def promote(self, version: Version) -> None:
+        champion = self.champion(version.name)
+        if champion and champion.number != version.number:
+            self._tag(version, "replaced", str(champion.number))
+        self._crown(version)
+
+    def roll_back(self, name: str) -> Version:
+        champion = self.find(name, CHAMPION)
+        if champion.replaced is None:
+            raise InputError(f"{champion} replaced no other champion: there is nothing to undo.")
+        earlier = self.find(name, champion.replaced)
+        self._crown(earlier)
+        return earlier
+
+    def delete(self, version: Version) -> None:
+        """Files that others have put among its own stay."""
+        self._client.delete_model_version(version.name, str(version.number))
+        if (run := self._run(version)) and run.info.lifecycle_stage == "active":
+            self._client.delete_run(version.run_id)
+        files = self._files(version)
+        remove_model(Folder(files / DATA))
+        for pattern in FILES:
+            for path in files.glob(pattern):
+                path.unlink()
+        for folder in (files / "wheels", files, *files.parents[:2]):
+            if folder.parent != self._home:
+                with suppress(OSError):
+                    folder.rmdir()
+
+    def mend_old_versions(self) -> None:
+        """Release 0.1.0 made versions ask PyPI for Relight, and stored the gate's reason as is."""
+        for model in self._models():
+            mended = int(model.tags.get(_MENDED, 0))
+            latest = max((int(each.version) for each in model.latest_versions or ()), default=0)
+            versions = self.versions(model.name) if latest > mended else []
+            done = [self._mend(each) for each in versions if each.number > mended]
+            if done and all(done):
+                self._client.set_registered_model_tag(model.name, _MENDED, str(latest))
+
+    def _mend(self, version: Version) -> bool:
+        """False if its files are another RELIGHT_HOME's to mend."""
+        if not version.run_id or self.is_gone(version):
+            return True
+        if (files := self._kept(version)).exists():
+            changed = mend_package(Folder(files))
+        elif self._own_files:
+            return False
+        else:
+            changed = self._mend_on_server(version)
+        if changed and version.decision:
+            self.settle(version, version.decision)
+        return True
+
+    def _mend_on_server(self, version: Version) -> bool:
+        client, run = self._client, version.run_id
+        wanted = {f"{_ARTIFACT}/{name}" for name in (MLMODEL, REQUIREMENTS, PROMOTION)}
+        there = {each.path for each in client.list_artifacts(run, _ARTIFACT)}
+        with tempfile.TemporaryDirectory(dir=self._home) as scratch:
+            for path in there & wanted:
+                client.download_artifacts(run, path, scratch)
+            if not mend_package(package := Folder(Path(scratch, _ARTIFACT))):
+                return False
+            last = Path(package.path(REQUIREMENTS)).rename(Path(scratch, REQUIREMENTS))
+            client.log_artifacts(run, package.root, _ARTIFACT)
+            client.log_artifact(run, str(last), _ARTIFACT)
+        return True
+
+    def _models(self) -> list[Any]:
+        found = _every_page(self._client.search_registered_models)
+        return [model for model in found if f"{_TAG}job" in model.tags]
+
+    def _run(self, version: Version) -> Any:
+        """None if it was deleted for good, or the version was made by hand without one."""
+        from mlflow.exceptions import MlflowException
+
+        try:
+            return self._client.get_run(version.run_id) if version.run_id else None
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+                raise
+            return None
+
+    def _crown(self, version: Version) -> None:
+        if self.is_gone(version):
+            raise InputError(f"{version} cannot be the champion: `mlflow gc` removed its files.")
+        self._client.set_registered_model_alias(version.name, CHAMPION, str(version.number))
+
+    def _kept(self, version: Version) -> Path:
+        return self._home / "artifacts" / slug(version.run_id) / "artifacts" / _ARTIFACT
+
+    def _files(self, version: Version) -> Path:
+        kept = self._kept(version)
+        return kept if kept.exists() else self._home / "fetched" / slug(version.run_id)
+
+    def _tag(self, version: Version, key: str, value: str) -> None:
+        self._client.set_model_version_tag(version.name, str(version.number), _TAG + key, value)
+
+    def _experiment(self) -> str:
+        from relight.nightly.registry_database import GUEST, in_a_home
+
+        client = self._client
+        location = (self._home / "artifacts").as_uri() if self._own_files else None
+        with queue_for(self._home / "opening.lock"):
+            found = client.get_experiment_by_name(name := EXPERIMENT)
+            theirs = found.artifact_location if found else ""
+            if location and theirs != location and in_a_home(theirs):
+                # Another RELIGHT_HOME uses this database too, and its files are not ours to write.
+                found = client.get_experiment_by_name(name := GUEST + slug(location))
+            if not found:
+                return str(client.create_experiment(name, location))
+            if found.lifecycle_stage != "active":
+                # It holds the champions' files, which `mlflow gc` would take with it.
+                client.restore_experiment(found.experiment_id)
+            return str(found.experiment_id)
+
+
+def _version(found: Any) -> Version:
+    tags = {key.removeprefix(_TAG): value for key, value in found.tags.items() if _TAG in key}
+    replaced = int(tags["replaced"]) if "replaced" in tags else None
+    return Version(
+        found.name,
+        int(found.version),
+        found.creation_timestamp / 1000,
+        found.run_id or "",
+        Origin.model_validate(tags),
+        redact_values(tags.get("decision")),
+        replaced,
+        found.current_stage in ("Staging", "Production"),
+    )
+
+
+def _every_page(search: Any, **query: str) -> Iterator[Any]:
+    page = search(**query)
+    yield from page
+    while page.token:
+        yield from (page := search(**query, page_token=page.token))
+
+
+def _dotted(job: Mapping[str, Any]) -> dict[str, str]:
+    return {
+        f"{name}.{key}": value if isinstance(value, str) else json.dumps(value)
+        for name, table in job.items()
+        if isinstance(table, Mapping)
+        for key, value in table.items()
+        if value not in (None, [], {})
+    }

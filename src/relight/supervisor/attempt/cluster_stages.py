@@ -1,0 +1,106 @@
+"""Provision a cluster, check it, and tear it down."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from relight.cluster import provision as provisioning
+from relight.cluster.checks.context import CheckContext
+from relight.cluster.checks.preflight import preflight
+from relight.cluster.checks.suite import run_checks
+from relight.core.errors import DiagnosedError, RelightError
+from relight.core.events import Checked, ClusterUp, StoreAwaited
+from relight.core.evidence import Diagnosis
+from relight.core.outages import waits
+from relight.core.result import CheckResult
+from relight.supervisor.attempt.monitor import Monitor
+from relight.supervisor.context import Context
+from relight.supervisor.server.passwords import given_password, kept_password
+from relight.supervisor.stage import stage
+
+
+@stage
+def provision(context: Context, scratch: Path, *, after_fault: bool) -> None:
+    context.enter("provision")
+    spec, engine = context.work.cluster, context.work.engine(context.plan.engine)
+    if spec.local:
+        for result in (results := preflight(context.plan, engine)):
+            context.send(Checked(check=result))
+        _require_health(results)
+    cluster = provisioning.provision(
+        spec,
+        engine,
+        context.plan,
+        after_fault=after_fault,
+        scratch=scratch,
+        notify=context.notify,
+        cleanup=context.cleanup,
+        passwords=() if spec.attached else _dashboard_passwords(),
+    )
+    context.compute, context.plan = cluster.compute, cluster.compute.plan
+    workers = [
+        {"name": w.name, "address": w.address, "pid": w.pid, "gpu": w.gpu and w.gpu.name}
+        for w in cluster.workers
+    ]
+    dashboard = context.compute.client.dashboard_link
+    context.send(
+        ClusterUp(
+            plan=context.plan, scheduler=cluster.scheduler, dashboard=dashboard, workers=workers
+        )
+    )
+    context.cleanup.callback(Monitor(cluster, context.send, scratch).stop)
+    if context.work.inputs.remote or not context.folder.local:
+        context.cleanup.enter_context(_StoreWaits(context).heard())
+
+
+@stage
+def check(context: Context) -> None:
+    context.enter("check")
+    work, inputs = context.work, context.work.inputs
+    engine, output = work.engine(context.plan.engine), work.checkup or context.folder.url
+    results = run_checks(
+        CheckContext(context.compute, engine, list(inputs.paths), output, 1, inputs.options),
+        everything=work.checkup is not None,
+        on_result=lambda result: context.send(Checked(check=result)),
+    )
+    _require_health(results)
+
+
+@stage
+def teardown(context: Context) -> None:
+    context.enter("teardown")
+    context.cleanup.close()
+
+
+def _dashboard_passwords() -> list[str]:
+    """That of Prefect's server, and the kept one: nobody knows the password of a run's own."""
+    passwords = [given_password()]
+    with suppress(RelightError):  # The dashboard is not worth the run.
+        passwords.append(kept_password())
+    return list(filter(None, passwords))
+
+
+def _require_health(results: Sequence[CheckResult]) -> None:
+    for result in results:
+        if result.status == "fail":
+            unexplained = Diagnosis(cause="unknown", evidence=[result.evidence], advice=result.fix)
+            raise DiagnosedError(result.diagnosis or unexplained)
+
+
+class _StoreWaits(logging.Handler):
+    """Tells the watchdog whenever this process or a worker waits for a store."""
+
+    def __init__(self, context: Context) -> None:
+        super().__init__()
+        self._context = context
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._context.send(StoreAwaited(text=record.getMessage()))
+
+    @contextmanager
+    def heard(self) -> Iterator[None]:
+        waits.addHandler(self)
+        self._context.compute.client.forward_logging(waits.name)
+        yield
+        self._context.compute.client.unforward_logging(waits.name)

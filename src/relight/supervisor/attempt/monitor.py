@@ -1,0 +1,185 @@
+"""The watchdog's eyes on a cluster: a thread in the attempt that reports what it sees."""
+
+import asyncio
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from relight.cluster.evidence import LOGS_WANTED, WORKER_LOGS
+from relight.cluster.provision import Cluster
+from relight.cluster.workers import Worker, within
+from relight.core.events import Event, Raised
+from relight.core.evidence import Diagnosis, MemorySample
+from relight.core.redact import redact
+from relight.supervisor.attempt.cpu_meter import READINGS, CpuMeter
+from relight.supervisor.watchdog import Pulse, Pulsed, WorkerPulse
+
+INTERVAL_SECONDS = 0.4
+CALL_SECONDS = 5.0
+QUIET_SECONDS = 5.0
+"""After this long without a heartbeat or a task, it is worth asking why."""
+MOST_MISHAPS = 10
+"""Errors of its own in a row. One is no fault: a worker may leave between two questions."""
+BUG_ADVICE = "This is a fault in Relight. Report it, with the attempt's exception.txt."
+
+
+class Monitor:
+    def __init__(self, cluster: Cluster, send: Callable[[Event], None], scratch: Path) -> None:
+        self._client = cluster.compute.client
+        self._scheduler: Any = self._client.scheduler
+        self._workers = cluster.workers
+        self._send = send
+        self._scratch = scratch
+        self._meters = {
+            worker.address: CpuMeter(process)
+            for worker in cluster.workers
+            if (process := worker.process())
+        }
+        self._heartbeats: dict[str, tuple[float, float]] = {}
+        self._answered_at = self._had_tasks_at = time.monotonic()
+        self._started = time.time()
+        self._stopped = threading.Event()
+        threading.Thread(target=self._run, name="relight-monitor", daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def _run(self) -> None:
+        mishaps = 0
+        while mishaps < MOST_MISHAPS and not self._stopped.wait(INTERVAL_SECONDS):
+            try:
+                self._report()
+                mishaps = 0
+            except Exception as error:
+                mishaps += 1
+                if mishaps == MOST_MISHAPS:  # An attempt that nobody watches could hang for ever.
+                    seen = f"Relight's monitor failed: {type(error).__name__}: {error}"
+                    found = Diagnosis(cause="unknown", evidence=[redact(seen)], advice=BUG_ADVICE)
+                    self._send(Raised(traceback=traceback.format_exc(), diagnosis=found))
+
+    def _report(self) -> None:
+        try:
+            pulse, memory = self._look()
+            self._answered_at = time.monotonic()
+        except Exception as error:
+            closed = self._client.status != "running"
+            if not (closed or isinstance(error, OSError)):  # A time-out is an OSError too.
+                raise
+            silent_for = time.monotonic() - self._answered_at
+            pulse, memory = Pulse(scheduler_closed=closed, scheduler_silent_for=silent_for), []
+        if not self._stopped.is_set():
+            self._send(Pulsed(pulse=pulse, memory=memory))
+        if (self._scratch / LOGS_WANTED).exists():
+            self._fetch_logs()
+
+    def _look(self) -> tuple[Pulse, list[MemorySample]]:
+        known = self._ask(lambda: self._scheduler.identity(n_workers=-1))["workers"]
+        present = [worker for worker in self._workers if worker.address in known]
+        addresses = [worker.address for worker in present]
+        running = self._ask(lambda: self._scheduler.processing(workers=addresses))
+        if any(running.values()):
+            self._had_tasks_at = time.monotonic()
+        quiet = time.monotonic() - self._had_tasks_at > QUIET_SECONDS
+        pulses = [self._pulse(worker, known.get(worker.address)) for worker in self._workers]
+        self._ask_nannies(pulses)
+        pulse = Pulse(
+            workers=pulses,
+            tasks=self._digest_tasks(),
+            unrunnable=self._unrunnable() if quiet else 0,
+        )
+        return pulse, [self._memory(worker, known[worker.address]) for worker in present]
+
+    def _digest_tasks(self) -> int:
+        """Only this attempt's: on a shared cluster, other people's work is not our progress."""
+        futures = self._client.futures.copy()
+        return hash(frozenset((key, state.status) for key, state in futures.items()))
+
+    def _ask(self, call: Any) -> Any:
+        return within(self._client, CALL_SECONDS, call)
+
+    def _pulse(self, worker: Worker, info: dict[str, Any] | None) -> WorkerPulse:
+        if info is None:
+            return WorkerPulse(name=worker.name, present=False)
+        now = time.monotonic()
+        if self._heartbeats.get(worker.address, (None, 0))[0] != info["last_seen"]:
+            self._heartbeats[worker.address] = (info["last_seen"], now)
+        silent_for = now - self._heartbeats[worker.address][1]
+        cpu = None
+        if meter := self._meters.get(worker.address):
+            try:
+                cpu = meter.read()
+            except psutil.NoSuchProcess:
+                return WorkerPulse(name=worker.name, present=False)
+        elif silent_for < QUIET_SECONDS:
+            cpu = info["metrics"].get("cpu", 0) / 100
+        return WorkerPulse(name=worker.name, silent_for=silent_for, cpu=cpu)
+
+    def _ask_nannies(self, pulses: list[WorkerPulse]) -> None:
+        """A silent worker on another host may be frozen, or hold the GIL. Its nanny can tell."""
+        silent = {
+            worker.address: pulse
+            for worker, pulse in zip(self._workers, pulses, strict=True)
+            if pulse.silent_for >= QUIET_SECONDS and pulse.cpu is None and worker.nanny
+        }
+
+        async def ask(address: str) -> None:
+            silent[address].cpu = 0.0  # If its nanny is silent too, the host is gone.
+            with suppress(Exception):
+                call = self._client.run(_worker_cpu, workers=[address], nanny=True)
+                (silent[address].cpu,) = (await asyncio.wait_for(call, CALL_SECONDS - 1)).values()
+
+        if silent:
+            self._ask(lambda: asyncio.gather(*map(ask, silent)))
+
+    def _unrunnable(self) -> int:
+        ours = {worker.address for worker in self._workers}
+
+        def count(dask_scheduler: Any) -> int:  # Pickled whole: schedulers may lack Relight.
+            waiting = dask_scheduler.unrunnable
+            return sum(bool(ours & (task.worker_restrictions or set())) for task in waiting)
+
+        return int(self._ask(lambda: self._client.run_on_scheduler(count)))
+
+    def _memory(self, worker: Worker, info: dict[str, Any]) -> MemorySample:
+        used = info["metrics"].get("memory", 0)
+        if meter := self._meters.get(worker.address):
+            with suppress(psutil.Error):
+                used = meter.process.memory_info().rss or used
+        return MemorySample(
+            time=time.time(),
+            worker=worker.name,
+            host_used=used,
+            host_limit=worker.memory_limit,
+            device_used=info["metrics"].get("gpu_memory_used") if worker.gpu else None,
+            device_limit=worker.gpu.total if worker.gpu else None,
+        )
+
+    def _fetch_logs(self) -> None:
+        """Workers that do not share our output keep their recent logs in memory."""
+        lines: list[str] = []
+        request = {"op": "get_logs", "start": self._started, "n": 200}
+
+        async def fetch(address: str) -> None:
+            with suppress(Exception):
+                call = self._scheduler.proxy(msg=request, worker=address)
+                lines.extend(text for _, text in reversed(await asyncio.wait_for(call, 2)))
+
+        addresses = [each for w in self._workers for each in (w.address, w.nanny) if each]
+        with suppress(Exception):
+            self._ask(lambda: asyncio.gather(*map(fetch, addresses)))
+        (self._scratch / WORKER_LOGS).write_text("\n".join(lines))
+        (self._scratch / LOGS_WANTED).unlink()
+
+
+async def _worker_cpu(dask_worker: Any) -> float | None:
+    meter = CpuMeter(psutil.Process(dask_worker.pid))
+    for _ in range(READINGS):
+        cores = meter.read()
+        await asyncio.sleep(0.2)
+    return cores

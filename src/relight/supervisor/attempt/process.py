@@ -1,0 +1,42 @@
+"""The process of an attempt: run it as a module, with `SCRATCH PIPE [MODULE...]`.
+
+Workers import this module again, so it imports little until it runs.
+"""
+
+import multiprocessing.forkserver
+import os
+import pickle
+import sys
+from pathlib import Path
+
+from relight.core.startup import WORKER_MODULES, import_quickly
+
+ORDER, VALUE = "order", "value"
+
+
+def main(scratch: Path, pipe: int, preload: list[str]) -> None:
+    os.set_inheritable(pipe, False)
+    if preload:
+        # CPU workers are forked from one process, which imports for all while this one does too.
+        os.environ["DASK_DISTRIBUTED__WORKER__MULTIPROCESSING_METHOD"] = "forkserver"
+        os.environ[WORKER_MODULES] = " ".join(preload)
+        multiprocessing.set_forkserver_preload(["relight.supervisor.attempt.worker_imports"])
+        multiprocessing.forkserver.ensure_running()
+
+    # Dask sets up its log only if it is imported before Prefect sets up its own.
+    import_quickly(["distributed"])
+    from relight.cluster.evidence import STACKS, dump_stacks_on_signal
+    from relight.supervisor.attempt.event_pipe import Sender
+
+    dump_stacks_on_signal(scratch / STACKS, "attempt")
+    send = Sender(pipe).send
+
+    import_quickly(["relight.supervisor.attempt.subflow"])
+    from relight.supervisor.attempt.subflow import carry_out
+
+    carry_out(pickle.loads((scratch / ORDER).read_bytes()), scratch, send)
+    os._exit(0)  # Threads that a fault left stuck must not keep the process.
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), int(sys.argv[2]), sys.argv[3:])

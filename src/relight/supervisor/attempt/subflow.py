@@ -1,0 +1,85 @@
+"""One attempt: a subflow, in its own process, on a cluster of its own."""
+
+import logging
+import signal
+import time
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+
+import cloudpickle
+from prefect import flow
+from prefect.context import TagsContext, hydrated_context
+from prefect.runtime import flow_run
+from prefect.settings import temporary_settings
+from prefect_dask.task_runners import DaskTaskRunner
+
+from relight.core.errors import DiagnosedError, InputError, StorageError
+from relight.core.events import Event, Raised, SubflowStarted, Succeeded
+from relight.core.evidence import Diagnosis
+from relight.core.redact import redact
+from relight.supervisor.attempt.cluster_stages import check, provision, teardown
+from relight.supervisor.attempt.order import Order
+from relight.supervisor.attempt.process import VALUE
+from relight.supervisor.context import Context
+from relight.supervisor.record.flush import flush_records
+from relight.supervisor.unshipped import Unshipped
+
+FAREWELL_SECONDS = 120
+
+
+def carry_out(order: Order, scratch: Path, send: Callable[[Event], None]) -> None:
+    logging.getLogger("distributed.nanny").setLevel(logging.INFO)  # It logs how workers died.
+    context = Context(order.work, order.plan, order.folder, send)
+    # Prefect would store parameters, and it pickles the flow with every task.
+    here, title = Unshipped(lambda: _attempt(order, context, scratch)), order.title
+
+    # The task runner connects on first use, to the cluster whose client provisioning has opened.
+    @flow(flow_run_name=lambda: title, task_runner=DaskTaskRunner(), persist_result=False)
+    def attempt(number: int, plan: str) -> None:
+        here()
+
+    # With the version check, a task could not start on a worker while the server is away.
+    with (
+        hydrated_context(order.prefect_context),
+        temporary_settings({"client.server_version_check_enabled": False}),
+    ):
+        attempt(order.number, order.plan.label)
+    flush_records(10)
+
+
+def _attempt(order: Order, context: Context, scratch: Path) -> None:
+    context.send(SubflowStarted(id=str(flow_run.get_id())))
+    if order.work.cluster.local:
+        # Nothing here needs a polite end, and Prefect's would give nannies time to start workers.
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    with TagsContext(current_tags=set()):  # A tagged task cannot start while the server is away.
+        try:
+            provision(context, scratch, after_fault=order.number > 1)
+            check(context)
+            (scratch / VALUE).write_bytes(cloudpickle.dumps(order.steps(context)))
+            context.send(Succeeded())
+        except Exception as error:
+            _report(context, error)
+            raise
+        finally:
+            teardown(context)
+
+
+def _report(context: Context, error: Exception) -> None:
+    """Leave the cluster as it is: the supervisor gathers evidence, then ends this process."""
+    diagnosis = None
+    if isinstance(error, DiagnosedError):
+        diagnosis = error.diagnosis
+    elif isinstance(error, InputError | StorageError):
+        diagnosis = Diagnosis(
+            cause="input" if isinstance(error, InputError) else "environment",
+            evidence=[redact(str(error))],
+            advice="",
+            lasting=True,
+        )
+    # Our own errors repeat their diagnosis, which would then be quoted twice.
+    trace = "".join(traceback.format_tb(error.__traceback__)) if diagnosis else None
+    context.send(Raised(traceback=trace or traceback.format_exc(), diagnosis=diagnosis))
+    flush_records(2)
+    time.sleep(FAREWELL_SECONDS)

@@ -1,0 +1,253 @@
+"""Start an attempt's process, watch it from outside, and tear it down however it ends."""
+
+import shutil
+import signal
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+import psutil
+from prefect import task
+from prefect.cache_policies import NO_CACHE
+from prefect.context import FlowRunContext
+
+from relight.cluster import evidence as traces
+from relight.cluster.processes.group import ProcessGroup
+from relight.cluster.spec import ClusterSpec
+from relight.core.events import (
+    Checked,
+    Checkpointed,
+    ClusterUp,
+    Event,
+    FaultNoticed,
+    Logged,
+    Notice,
+    Progressed,
+    Raised,
+    StageEntered,
+    StoreAwaited,
+    Succeeded,
+)
+from relight.core.evidence import Diagnosis, Evidence, MemorySample
+from relight.diagnosis.observed import observation
+from relight.supervisor import watchdog
+from relight.supervisor.attempt.cpu_meter import CpuMeter
+from relight.supervisor.attempt.environment import attempt_environment, worker_preload
+from relight.supervisor.attempt.event_pipe import Receiver
+from relight.supervisor.attempt.order import Order
+from relight.supervisor.attempt.process import ORDER, VALUE
+from relight.supervisor.record.run_states import settle_command
+from relight.supervisor.server.passwords import make_home
+
+TICK_SECONDS = 0.25
+SEARCH_SECONDS = 2.0
+LONGEST_BLINK_SECONDS = 1.0
+AFTERMATH_SECONDS = 0.7
+"""An error or a death is often the first sign of something else: wait for the rest."""
+LOCAL_GRACE, ATTACHED_GRACE, CLUSTER_CLASS_GRACE = 2.0, 3.0, 60.0
+EXIT_SECONDS = 30.0
+MEMORY_SAMPLES = 4000
+
+
+@dataclass(frozen=True)
+class Ending:
+    succeeded: bool
+    evidence: Evidence
+    value: Any = None
+
+
+def run_attempt(
+    order: Order, on_event: Callable[[Event], None], locks: Sequence[int], earlier_stalls: int
+) -> Ending:
+    cluster = order.work.cluster
+    grace = (
+        LOCAL_GRACE
+        if cluster.local
+        else ATTACHED_GRACE
+        if cluster.attached
+        else CLUSTER_CLASS_GRACE
+    )
+    supervisor = FlowRunContext.get()
+    assert supervisor and supervisor.flow_run, "attempts are started by a flow"
+    with ExitStack() as stack:
+        scratch = Path(tempfile.mkdtemp(prefix="relight-", dir=_scratch_parent(cluster)))
+        stack.callback(shutil.rmtree, scratch, ignore_errors=True)
+        (scratch / ORDER).write_bytes(cloudpickle.dumps(order))
+        link = Receiver()
+        stack.callback(link.close)
+        module = [sys.executable, "-P", "-m", "relight.supervisor.attempt.process"]
+        group = ProcessGroup(
+            [*module, str(scratch), str(link.sending_end), *worker_preload(order)],
+            env=attempt_environment(order, scratch),
+            log=scratch / traces.ATTEMPT_LOG,
+            grace=grace,
+            pass_fds=[link.sending_end],
+            locks=locks,
+            if_orphaned=settle_command(supervisor.flow_run, scratch),
+        )
+        stack.enter_context(group)
+        watch = _Watch(order, group, link, scratch, on_event, earlier_stalls)
+        ending = watch.until_it_ends(patience=EXIT_SECONDS + grace)
+        end_processes(group)
+        return ending
+
+
+def _scratch_parent(cluster: ClusterSpec) -> Path | None:
+    if not cluster.cluster_class:
+        return None
+    from relight.cluster.cluster_class import shared_folder  # It imports all of Dask.
+
+    make_home()
+    return shared_folder(cluster)
+
+
+@task(name="end processes", cache_policy=NO_CACHE, persist_result=False)
+def end_processes(group: ProcessGroup) -> None:
+    group.end()
+
+
+class _Watch:
+    def __init__(
+        self,
+        order: Order,
+        group: ProcessGroup,
+        link: Receiver,
+        scratch: Path,
+        on_event: Callable[[Event], None],
+        earlier_stalls: int,
+    ) -> None:
+        work = order.work
+        self._local = work.cluster.local
+        self._group, self._link, self._scratch, self._on_event = group, link, scratch, on_event
+        self._watched, self._looked_at = 0.0, time.monotonic()
+        queued = work.cluster.cluster_class
+        self._watchdog = watchdog.Watchdog(
+            self._now(),
+            stall_timeout=work.recovery.stall_timeout,
+            start_seconds=watchdog.QUEUED_START_SECONDS if queued else watchdog.START_SECONDS,
+            earlier_stalls=earlier_stalls,
+            remote_files=work.inputs.remote or not order.folder.local,
+        )
+        self._driver = CpuMeter(psutil.Process(group.process.pid))
+        self._measured_at = self._searched_at = 0.0
+        self._log_position = 0
+        self._workers: dict[int, str] = {}
+        self._memory: list[MemorySample] = []
+        self._succeeded = False
+        self._error: Raised | None = None
+
+    def until_it_ends(self, patience: float) -> Ending:
+        verdict = None
+        while not (self._succeeded or self._error or verdict or self._exited):
+            self._listen(TICK_SECONDS)
+            verdict = self._watchdog.verdict(self._now())
+        if not self._succeeded:
+            noticed_at = time.time()
+            self._listen_for(AFTERMATH_SECONDS)
+        if not self._succeeded:
+            self._on_event(FaultNoticed(time=noticed_at))
+            return Ending(False, self._gather_evidence(verdict))
+        self._listen_for(patience)  # The answer is stored; the attempt is closing its cluster.
+        evidence = Evidence(logs=traces.read_logs(self._scratch), memory=self._memory)
+        return Ending(True, evidence, cloudpickle.loads((self._scratch / VALUE).read_bytes()))
+
+    def _now(self) -> float:
+        """Seconds of watching. While this process is blocked or stopped, it sees nothing."""
+        looked_at, self._looked_at = self._looked_at, time.monotonic()
+        self._watched += min(self._looked_at - looked_at, LONGEST_BLINK_SECONDS)
+        return self._watched
+
+    @property
+    def _exited(self) -> bool:
+        return self._group.process.poll() is not None
+
+    def _listen_for(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline and not self._exited:
+            self._listen(0.05)
+        self._listen(0)
+
+    def _listen(self, seconds: float) -> None:
+        for event in self._link.receive(seconds):
+            self._hear(event, self._now())
+        now = self._now()
+        if now - self._measured_at >= 2 * TICK_SECONDS:
+            self._measured_at = now
+            self._follow_log()
+            with suppress(psutil.NoSuchProcess):
+                if (cpu := self._driver.read()) is not None:
+                    self._watchdog.see_driver(cpu, now)
+        if now - self._searched_at >= SEARCH_SECONDS:
+            self._searched_at = now
+            self._watchdog.see_stopped(self._group.any_stopped(), now)
+
+    def _hear(self, event: Event, now: float) -> None:
+        match event:
+            case watchdog.Pulsed():
+                self._watchdog.see_cluster(event.pulse, now)
+                self._remember(event.memory)
+                return
+            case StoreAwaited():
+                self._watchdog.progress(now, whole_step=False)
+                event = Notice(text=event.text)
+            case StageEntered():
+                self._watchdog.enter(event.stage, now)
+            case Progressed():
+                self._watchdog.progress(now, whole_step=event.whole_step)
+            case Checked() | Checkpointed():
+                self._watchdog.progress(now)
+            case ClusterUp():
+                self._workers = {each["pid"]: each["name"] for each in event.workers}
+            case Succeeded():
+                self._succeeded = True
+                return
+            case Raised():
+                self._error = event
+                return
+        self._on_event(event)
+
+    def _remember(self, samples: list[MemorySample]) -> None:
+        self._memory += samples
+        if len(self._memory) > MEMORY_SAMPLES:
+            # Thin the older half, so that a whole night fits and the last moments stay exact.
+            older, newer = self._memory[: MEMORY_SAMPLES // 2], self._memory[MEMORY_SAMPLES // 2 :]
+            by_worker = sorted(older, key=lambda sample: sample.worker)
+            self._memory = sorted(by_worker[::2], key=lambda sample: sample.time) + newer
+
+    def _follow_log(self) -> None:
+        with (self._scratch / traces.ATTEMPT_LOG).open("rb") as log:
+            log.seek(self._log_position)
+            text = log.read(2**20)
+        text = text[: text.rfind(b"\n") + 1] if len(text) < 2**20 else text
+        self._log_position += len(text)
+        for line in text.decode(errors="replace").splitlines():
+            self._on_event(Logged(line=line))
+
+    def _gather_evidence(self, verdict: Diagnosis | None) -> Evidence:
+        code = self._group.process.poll()
+        observed = verdict or self._watchdog.verdict(self._now())
+        if self._error and (reported := self._error.diagnosis):
+            observed = reported if reported.lasting else observed or reported
+        if code is not None and code < 0 and not self._error:
+            who = "The attempt's process" + (", which holds the scheduler," if self._local else "")
+            seen = f"{who} was ended by {signal.Signals(-code).name}."
+            observed = observation("worker-lost", seen)
+        if self._workers and not self._local and code is None:
+            traces.ask_for_worker_logs(self._scratch)
+        logs = traces.read_logs(self._scratch)
+        last_words = logs.get(traces.ATTEMPT_LOG, "")[-4000:] if code and code > 0 else ""
+        pids = [self._group.process.pid, *(self._workers if self._local else ())]
+        return Evidence(
+            observed=observed,
+            exception=self._error.traceback if self._error else last_words,
+            logs=logs,
+            stacks=traces.read_stacks(self._scratch, self._group, pids),
+            exit_signals=traces.worker_exit_signals(logs, self._workers),
+            memory=self._memory,
+        )

@@ -1,0 +1,138 @@
+"""Try a piece of work until it is done or no plan is left. This process never touches CUDA."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from prefect.runtime import deployment
+from prefect.states import Completed, Failed
+
+from relight.cluster.evidence import keep_evidence
+from relight.cluster.machine import this_machine
+from relight.core.errors import RunFailedError
+from relight.core.events import Listener, Queued
+from relight.core.evidence import Diagnosis
+from relight.core.plan import Plan
+from relight.core.result import Metrics, Result
+from relight.diagnosis.diagnose import diagnose
+from relight.store.folder import Folder
+from relight.store.run_folder import RunFolder
+from relight.supervisor.attempt.order import Order
+from relight.supervisor.attempt.watch import run_attempt
+from relight.supervisor.context import Context
+from relight.supervisor.first_plan import first_plan
+from relight.supervisor.hardware_queue import take_turn
+from relight.supervisor.known_plans import Detour, KnownPlan
+from relight.supervisor.policy import Limits, decide
+from relight.supervisor.record import run_states
+from relight.supervisor.record.journal import Journal
+from relight.supervisor.record.outcome import attempt_context
+from relight.supervisor.record.recording import recorded
+from relight.supervisor.verdict import fallback_notice, lasting_fault, verdict
+from relight.supervisor.work import Work
+
+T = TypeVar("T")
+
+
+def only_checks(_: Context) -> Metrics:
+    return {}
+
+
+def _keep_metrics(metrics: Any, _: Folder, result: Result) -> None:
+    result.metrics = metrics
+
+
+def supervise(
+    work: Work,
+    steps: Callable[[Context], T],
+    listener: Listener | None = None,
+    conclude: Callable[[T, Folder, Result], None] = _keep_metrics,
+) -> Result:
+    """Call this from a flow. Raises RunFailedError, with the result, if the work cannot be done.
+
+    Each attempt calls `steps` in a process of its own. `conclude` gets their value in this one.
+    """
+    limits = Limits(work.cluster, work.recovery, work.engines, this_machine())
+    preferred, notices = first_plan(work.cluster, work.engines[0], limits.machine)
+    known = KnownPlan(work, preferred)
+    detour = known.recall() if work.checkup is None else None
+    plan = detour.plan if detour else preferred
+    with _attempts_at(work, preferred, [*notices, *work.notices], listener) as attempts:
+        journal, result = attempts.journal, attempts.journal.result
+        while failure := attempts.make(steps, plan):
+            decision = decide(result.attempts, limits._replace(machine=this_machine()))
+            journal.note_remedy(failure, decision)
+            if decision.plan is None:
+                known.forget()
+                result.status, result.cause = "failed", failure.cause
+                result.verdict = verdict(result.attempts)
+                raise RunFailedError(result)
+            plan = decision.plan
+
+        attempts.run.publish()
+        conclude(attempts.value, attempts.run.folder, result)
+        result.status = "completed"
+        result.fallback = fallback_notice(result.attempts, detour.diagnosis if detour else None)
+        if work.drill and not journal.drilled:
+            journal.notify("The drill did not fire: its stage had nothing left to do.")
+        if detour and attempts.probe_passes(preferred):
+            known.forget()
+            journal.notify(f"Checks pass again for {preferred.label}: the next run starts on it.")
+        elif not detour and (fault := lasting_fault(result.attempts)):
+            known.remember(Detour(plan=plan, diagnosis=fault))
+    return result
+
+
+class _Attempts:
+    def __init__(self, work: Work, run: RunFolder, journal: Journal, locks: list[int]) -> None:
+        self.run, self.journal = run, journal
+        self._work, self._locks = work, locks
+        self.value: Any = None
+
+    def make(self, steps: Callable[[Context], Any], plan: Plan) -> Diagnosis | None:
+        """Run an attempt, watch it and tear it down. Returns why it failed, if it did."""
+        journal, history = self.journal, self.journal.result.attempts
+        run_states.await_server(
+            lambda: journal.notify("Prefect's server was away between attempts.")
+        )
+        stalls = sum(attempt.cause == "stall" for attempt in history)
+        journal.start_attempt(plan)
+        work = replace(self._work, drill=None) if journal.drilled else self._work
+        order = Order(work, steps, plan, len(history), self.run.workspace, attempt_context())
+        ending = run_attempt(order, journal.hear, self._locks, stalls)
+        failure: Diagnosis | None = None
+        if not ending.succeeded:
+            observed = ending.evidence.observed
+            failure = observed if observed and observed.lasting else diagnose(ending.evidence)
+        self.value = ending.value
+        journal.end_attempt(failure)
+        keep_evidence(self.run.folder / f"attempts/{order.number}", ending.evidence)
+        if journal.subflow:
+            seen = f"{failure.cause}: {'; '.join(failure.evidence[:2])}" if failure else ""
+            run_states.close_flow_run(
+                journal.subflow, Failed(message=seen) if failure else Completed()
+            )
+        return failure
+
+    def probe_passes(self, plan: Plan) -> bool:
+        """Check a plan that used to fail, on a cluster of its own."""
+        order = Order(self._work, only_checks, plan, 0, self.run.folder, attempt_context())
+        return run_attempt(order, lambda _: None, self._locks, 0).succeeded
+
+
+@contextmanager
+def _attempts_at(
+    work: Work, plan: Plan, notices: Sequence[str], listener: Listener | None
+) -> Iterator[_Attempts]:
+    """Take the run's folder, then wait for a turn on what the plan needs."""
+    with recorded(work, listener) as (run, journal):
+        for notice in (*run.notices, *notices):
+            journal.notify(notice)
+        with take_turn(
+            work.cluster,
+            plan,
+            deployed=bool(deployment.get_id()),
+            on_wait=lambda text: journal.hear(Queued(text=text)),
+        ) as locks:
+            yield _Attempts(work, run, journal, [*run.locks, *locks])

@@ -1,0 +1,88 @@
+"""Keep a run's record, and pass what happens to its event log, Prefect's UI and any listener."""
+
+import time
+
+from relight.core.events import (
+    AttemptFailed,
+    AttemptStarted,
+    Checked,
+    Checkpointed,
+    ChunkDone,
+    ClusterUp,
+    DrillFired,
+    Event,
+    Listener,
+    Notice,
+    Resumed,
+    RowsCounted,
+    StageEntered,
+    SubflowStarted,
+)
+from relight.core.evidence import Diagnosis
+from relight.core.plan import Plan
+from relight.core.result import Attempt, Result
+from relight.store.run_folder import RunFolder
+from relight.supervisor.policy import Decision
+from relight.supervisor.record.ui import PrefectUi
+
+
+class Journal:
+    def __init__(
+        self, result: Result, run: RunFolder, ui: PrefectUi, listener: Listener | None
+    ) -> None:
+        self.result = result
+        self.subflow: str | None = None
+        """The id of the current attempt's flow run."""
+        self.drilled = False
+        self._run, self._ui, self._listener = run, ui, listener
+
+    def notify(self, text: str) -> None:
+        self.hear(Notice(text=text))
+
+    def start_attempt(self, plan: Plan) -> None:
+        self.result.attempts.append(Attempt(plan=plan, started=time.time()))
+        self.subflow = None
+        self.hear(AttemptStarted(plan=plan))
+
+    def end_attempt(self, diagnosis: Diagnosis | None) -> None:
+        attempt = self.result.attempts[-1]
+        attempt.ended, attempt.diagnosis = time.time(), diagnosis
+        attempt.cause = diagnosis.cause if diagnosis else None
+
+    def note_remedy(self, failure: Diagnosis, decision: Decision) -> None:
+        failed = self.result.attempts[-1]
+        failed.remedy, failed.fell_back = decision.reason, decision.plan not in (None, failed.plan)
+        self.hear(
+            AttemptFailed(cause=failure.cause, evidence=failure.evidence, remedy=decision.reason)
+        )
+
+    def hear(self, event: Event) -> None:
+        if isinstance(event, Notice):
+            if event.text in self.result.notices:
+                return
+            self.result.notices.append(event.text)
+        elif self.result.attempts:
+            self._update(self.result.attempts[-1], event)
+        fields = event.as_dict() | {"attempt": len(self.result.attempts)}
+        if event.stored:
+            self._run.log(fields, frequent=isinstance(event, ChunkDone | Checkpointed))
+        self._ui.show(event, self.result, self.subflow)
+        if self._listener:
+            self._listener(fields)
+
+    def _update(self, attempt: Attempt, event: Event) -> None:
+        match event:
+            case SubflowStarted():
+                self.subflow = event.id
+            case StageEntered() if event.stage != "teardown":
+                attempt.stage = event.stage
+            case ClusterUp():
+                attempt.plan = event.plan
+            case Checked():
+                attempt.checks.append(event.check)
+            case DrillFired():
+                self.drilled = True
+            case RowsCounted():
+                self.result.rows = event.rows
+            case Resumed() if attempt.resumed_from is None:
+                attempt.resumed_from = event.step

@@ -1,0 +1,80 @@
+"""What every flow does around its work, so that a run which never starts is reported too."""
+
+from contextlib import ExitStack
+from types import TracebackType
+from typing import Any, Self
+
+from prefect import Flow, get_run_logger, tags
+from prefect.client.schemas.objects import FlowRun, State
+from prefect.context import serialize_context
+from prefect.runtime import flow_run
+from prefect.states import Completed, Failed
+
+from relight.core.error_secrets import redacted_error
+from relight.core.errors import InputError
+from relight.core.events import Finished, Listener, Notice, Queued
+from relight.core.redact import redact
+from relight.core.result import Result
+from relight.core.suggestions import did_you_mean
+from relight.supervisor.record.run_states import force_state, kept_alive
+from relight.supervisor.record.ui import announce_failure, publish
+
+TAG = "relight"
+"""On the runs of Relight's deployments. Its automations watch no others."""
+
+
+class Outcome:
+    def __init__(self, name: object, listener: Listener | None = None) -> None:
+        self.name = str(name)
+        self._reported = False
+        self._stack = ExitStack()
+        self._listener = listener
+
+    def __enter__(self) -> Self:
+        self._stack.enter_context(kept_alive())
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
+        self._stack.close()
+        if not isinstance(error, Exception):
+            return
+        clean = redacted_error(error)  # Prefect keeps its message and its traceback.
+        if not self._reported:
+            result = Result(name=self.name, status="failed", path="", flow_run_id=flow_run.get_id())
+            result.cause = "input" if isinstance(error, InputError) else "unknown"
+            result.verdict = redact(str(clean))
+            publish(result.model_dump(mode="json"))
+            announce_failure(result)
+        if clean is not error:
+            raise clean from clean.__cause__
+
+    def hear(self, fields: dict[str, Any]) -> None:
+        self._reported |= fields["event"] == Finished.kind
+        if self._listener:
+            self._listener(fields)
+
+    def tell(self, event: Queued | Notice) -> None:
+        """For what happens before a run has a folder."""
+        get_run_logger().info("%s", event.text)
+        self.hear(event.as_dict())
+
+    def skip(self, why: str) -> State[Result]:
+        self.tell(Notice(text=why))
+        result = Result(name=self.name, status="completed", path="", flow_run_id=flow_run.get_id())
+        result.notices = [why]
+        publish(result.model_dump(mode="json"))
+        return Completed(name="Skipped", message=why, data=result)
+
+
+def explain_crash(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> None:
+    """Prefect crashes a run with an unknown parameter before the flow can say what is wrong."""
+    known = list(flow.parameters.properties)
+    if unknown := [key for key in flow_run.parameters if key not in known]:
+        message = f"{unknown[0]}: unknown parameter.{did_you_mean(unknown[0], known)} Valid ones: "
+        force_state(str(flow_run.id), Failed(message=f"{message}{', '.join(known)}."))
+
+
+def attempt_context() -> dict[str, Any]:
+    """Makes an attempt a child of this run, and passes the tag on to it."""
+    with tags(*{TAG}.intersection(flow_run.get_tags())):
+        return serialize_context()

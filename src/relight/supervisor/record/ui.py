@@ -1,0 +1,173 @@
+"""Show a run in Prefect's UI: its log, artifacts and events."""
+
+import contextvars
+import queue
+import re
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any, cast
+from uuid import UUID
+
+import httpx
+from prefect import get_run_logger
+from prefect.artifacts import (
+    create_link_artifact,
+    create_markdown_artifact,
+    create_progress_artifact,
+    update_progress_artifact,
+)
+from prefect.client.orchestration import get_client
+from prefect.client.schemas.actions import ArtifactCreate
+from prefect.events import emit_event
+from prefect.runtime import flow_run
+
+from relight.core.events import (
+    AttemptFailed,
+    AttemptStarted,
+    ClusterUp,
+    Drifted,
+    Event,
+    Finished,
+    Logged,
+    Notice,
+    Progressed,
+    Queued,
+    StageEntered,
+)
+from relight.core.redact import redact
+from relight.core.result import Result
+from relight.report.markdown import failure_markdown, health_markdown, summary_markdown
+from relight.store.home import slug
+
+PROGRESS_SECONDS = 3.0
+MOST_WARNINGS = 100
+CLOSE_SECONDS = 60.0
+_WARNING = re.compile(r"\b(WARN(ING)?|ERROR|CRITICAL)\b|Warning: ")
+
+
+def announce(event: str, job: str, **payload: Any) -> None:
+    """Emit `relight.<event>`, for automations."""
+    resource = {
+        "prefect.resource.id": f"relight.job.{slug(job)}",
+        "prefect.resource.name": job[:200],
+    }
+    payload["flow_run_id"] = flow_run.get_id()
+    emit_event(f"relight.{event}", resource=resource, payload=payload)
+
+
+def announce_failure(result: Result) -> None:
+    announce("failure", result.name, cause=result.cause, message=redact(result.verdict or ""))
+
+
+def publish(result: dict[str, Any]) -> None:
+    """Store result.json where the REST API can reach it."""
+    artifact = ArtifactCreate(
+        key="relight-result", type="result", data=result, flow_run_id=UUID(flow_run.get_id())
+    )
+    with suppress(httpx.HTTPError), get_client(sync_client=True) as client:
+        client.create_artifact(artifact)
+
+
+class PrefectUi:
+    """Calls the server from a thread, so that its delays never blind the watchdog."""
+
+    def __init__(self) -> None:
+        self._logger = get_run_logger()
+        self._calls: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
+        self._bars: dict[str, UUID] = {}
+        self._stage = ""
+        self._drawn_at = 0.0
+        self._warnings = 0
+        self._checks_shown = 0
+        self._drift_announced = False
+        self._thread = threading.Thread(
+            target=contextvars.copy_context().run, args=(self._serve,), daemon=True
+        )
+        self._thread.start()
+
+    def close(self) -> None:
+        self._calls.put(None)
+        self._thread.join(CLOSE_SECONDS)
+
+    def show(self, event: Event, result: Result, subflow: str | None) -> None:
+        number = len(result.attempts)
+        match event:
+            case AttemptStarted():
+                self._logger.info("Attempt %d: %s", number, event.plan.label)
+            case ClusterUp():
+                self._logger.info("Dask's dashboard is at %s", event.dashboard)
+                link = (event.dashboard, "Dask dashboard", "relight-dashboard")
+                self._later(create_link_artifact, *link, f"Dask, while attempt {number} runs")
+                self._later(_rename, subflow, f"{number}: {event.plan.label}")
+            case StageEntered():
+                if self._stage in self._bars:
+                    self._later(self._draw, self._stage, 100.0)
+                if self._stage == "check":
+                    self._show_checks(result)
+                self._stage = event.stage
+            case Progressed() if (
+                event.total and time.monotonic() - self._drawn_at > PROGRESS_SECONDS
+            ):
+                self._drawn_at = time.monotonic()
+                self._later(self._draw, self._stage, 100 * event.done / event.total)
+            case Notice() | Queued():
+                self._logger.warning("%s", event.text)
+            case Logged() if self._warnings < MOST_WARNINGS and _WARNING.search(event.line):
+                self._warnings += 1
+                self._logger.warning("%s", redact(event.line)[:2000])
+            case Drifted() if not self._drift_announced:
+                self._drift_announced = True
+                announce("drift", result.name, message=event.text, features=event.features)
+            case AttemptFailed():
+                self._show_failure(event, result)
+            case Finished():
+                self._show_end(result)
+
+    def _show_checks(self, result: Result) -> None:
+        number = len(result.attempts)
+        if number > self._checks_shown and (checks := result.attempts[-1].checks):
+            self._checks_shown = number
+            self._markdown("health", health_markdown(checks), f"Health checks of attempt {number}")
+
+    def _show_failure(self, event: AttemptFailed, result: Result) -> None:
+        self._stage = ""
+        self._show_checks(result)
+        number, cause = len(result.attempts), event.cause
+        seen = "; ".join(event.evidence[:2])
+        self._logger.error("Attempt %d failed (%s): %s %s", number, cause, seen, event.remedy)
+        self._markdown("failure", failure_markdown(result.attempts[-1]), f"Attempt {number} failed")
+
+    def _show_end(self, result: Result) -> None:
+        self._show_checks(result)
+        self._markdown("summary", summary_markdown(result), "Summary")
+        self._later(publish, result.model_dump(mode="json"))
+        if result.status == "failed":
+            announce_failure(result)
+        elif result.fallback:
+            self._logger.warning("%s", result.fallback)
+            announce("fallback", result.name, message=result.fallback)
+
+    def _markdown(self, key: str, text: str, description: str) -> None:
+        self._later(create_markdown_artifact, text, f"relight-{key}", description)
+
+    def _draw(self, stage: str, percent: float) -> None:
+        if stage in self._bars:
+            update_progress_artifact(self._bars[stage], percent)
+        else:
+            self._bars[stage] = cast(UUID, create_progress_artifact(percent, description=stage))
+
+    def _later(self, function: Callable[..., object], *arguments: object) -> None:
+        self._calls.put(partial(function, *arguments))
+
+    def _serve(self) -> None:
+        while call := self._calls.get():
+            with suppress(Exception):  # The run's folder has the same, and the run matters more.
+                call()
+
+
+def _rename(flow_run_id: str, name: str) -> None:
+    with get_client(sync_client=True) as client:
+        client.update_flow_run(UUID(flow_run_id), name=name)

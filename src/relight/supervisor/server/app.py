@@ -1,0 +1,36 @@
+"""Prefect's server as Relight runs it, through `uvicorn --factory`."""
+
+import os
+from collections.abc import Collection
+from urllib.parse import urlsplit
+
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.websockets import WebSocketClose
+
+from relight.supervisor.server.process import LOOPBACK_NAMES
+
+
+def create_app() -> ASGIApp:
+    from prefect.server.api import server
+    from prefect.settings import get_current_settings
+
+    os.umask(0o077)  # Its database holds every job.
+    app = server.create_app()
+    allowed = get_current_settings().server.api.cors_allowed_origins.split(",")
+
+    async def refuse_other_sites(scope: Scope, receive: Receive, send: Send) -> None:
+        """Browsers apply CORS to requests, but leave WebSockets to the server."""
+        foreign = scope["type"] == "websocket" and _is_foreign(Headers(scope=scope), allowed)
+        await (WebSocketClose() if foreign else app)(scope, receive, send)
+
+    return refuse_other_sites
+
+
+def _is_foreign(headers: Headers, allowed: Collection[str]) -> bool:
+    origin = headers.get("origin")
+    if origin is None or origin in allowed or "*" in allowed:
+        return False
+    # An SSH tunnel serves the UI on another port. Any site can point its own name at loopback.
+    page = urlsplit(origin)
+    return page.netloc != headers.get("host") or page.hostname not in LOOPBACK_NAMES

@@ -1,0 +1,188 @@
+"""Run a flow in this process, on whichever Prefect server there is."""
+
+import copy
+import logging
+import os
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import wraps
+from importlib import import_module
+from typing import Any
+
+from httpx import HTTPStatusError
+
+from relight.cluster.processes.group import Guard
+from relight.core.errors import InputError, RelightError, RunFailedError
+from relight.core.events import Listener
+from relight.core.redact import redact
+from relight.core.result import Result
+from relight.supervisor.server.passwords import given_password, kept_password, new_password
+from relight.supervisor.server.process import (
+    NO_TELEMETRY,
+    announced_server,
+    bypass_proxy_on_loopback,
+    loopback_port,
+    start_server,
+)
+from relight.supervisor.unshipped import Unshipped
+
+CLIENT_RETRIES = 7
+"""With Prefect's back-off, this outlasts a server that is away for four minutes."""
+
+
+def launch(
+    name: str, prepared: object, parameters: dict[str, Any], listener: Listener | None
+) -> Result:
+    """Run the flow `name` on work that is already prepared. `parameters` are only for show."""
+    home = f"relight.flows.{name}"
+    with prefect_session(meanwhile=[home]), ExitStack() as stack:
+        from prefect.context import FlowRunContext
+        from prefect.states import Cancelled
+
+        from relight.supervisor.attempt.environment import helper_environment
+        from relight.supervisor.record import run_states
+        from relight.supervisor.record.outcome import Outcome
+
+        module, run_ids = import_module(home), []
+
+        def run() -> Any:
+            flow_run = FlowRunContext.get().flow_run  # type: ignore[union-attr]
+            assert flow_run
+            run_ids.append(str(flow_run.id))
+            # No runner watches this process, so a guard reports it if it is killed.
+            guard = Guard(env=helper_environment(), if_orphaned=run_states.settle_command(flow_run))
+            stack.callback(guard.dismiss)
+            with Outcome(parameters.get("name", name), listener and _harmless(listener)) as outcome:
+                return module.run(prepared, outcome)
+
+        flow, body = copy.copy(getattr(module, name)), Unshipped(run)
+        flow.fn = wraps(flow.fn)(lambda *_, **__: body())
+        try:
+            result: Result = flow(**parameters)
+        except RunFailedError as error:
+            if error.result.cause == "input":
+                raise InputError(str(error)) from error
+            raise
+        except Exception:
+            raise
+        except BaseException:
+            for run_id in run_ids:  # Prefect calls Ctrl-C and SIGTERM a crash.
+                run_states.force_state(run_id, Cancelled(message="Stopped by a signal."))
+            raise
+    return result
+
+
+@contextmanager
+def failures_recorded(flow_name: str, job_name: Callable[[], str]) -> Iterator[None]:
+    """Make a failure before `launch` a failed run in Prefect, with its event, as a later one is."""
+    try:
+        yield
+    except Exception as error:
+        # If Prefect cannot be told either, the first failure is still the one to show.
+        with suppress(Exception), prefect_session(meanwhile=["relight.supervisor.record.outcome"]):
+            _fail_as_a_flow(flow_name, job_name(), error)
+        raise
+
+
+def _fail_as_a_flow(flow_name: str, job_name: str, error: Exception) -> None:
+    from prefect import flow
+
+    from relight.supervisor.record.outcome import Outcome
+
+    @flow(name=flow_name, persist_result=False)
+    def fail() -> None:
+        with Outcome(job_name):
+            raise error
+
+    fail()
+
+
+def _harmless(on_event: Listener) -> Listener:
+    """A listener cannot change or fail the run. Its first exception is shown."""
+    failed = False
+
+    def hear(message: dict[str, Any]) -> None:
+        nonlocal failed
+        try:
+            on_event(copy.deepcopy(message))
+        except Exception:
+            if not failed:
+                said = f"on_event raised an exception. The run goes on.\n{traceback.format_exc()}"
+                with suppress(OSError, ValueError):  # A closed terminal may be the very trouble.
+                    print(redact(said), end="", file=sys.stderr)
+            failed = True
+
+    return hear
+
+
+@contextmanager
+def prefect_session(*, meanwhile: list[str]) -> Iterator[None]:
+    for key, value in NO_TELEMETRY.items():
+        os.environ.setdefault(key, value)
+    from prefect.settings import temporary_settings
+
+    with ExitStack() as stack:
+        url, password = _standing_server()
+        if not url:
+            password = password or new_password()
+            url = stack.enter_context(start_server(password=password, meanwhile=meanwhile))
+        login: dict[Any, str] = {"api.url": url}
+        login |= {"api.auth_string": password} if password else {}
+        stack.enter_context(temporary_settings(login, {"client.max_retries": CLIENT_RETRIES}))
+        from prefect.client.orchestration import get_client
+
+        from relight.supervisor.record.flush import flush_records
+
+        stack.enter_context(_quiet_console())
+        with get_client(sync_client=True) as client:
+            if error := client.api_healthcheck():
+                raise RelightError(
+                    redact(f"Cannot use the Prefect server at {url}: {error}. ")
+                    + "Start it, or unset PREFECT_API_URL to use an embedded one."
+                )
+            try:
+                client.hello()
+            except HTTPStatusError as refusal:
+                raise RelightError(
+                    redact(f"The Prefect server at {url} said: {refusal.response.reason_phrase}. ")
+                    + "Set PREFECT_API_AUTH_STRING to its user:password."
+                ) from None
+        stack.callback(flush_records, 10)
+        yield
+
+
+def _standing_server() -> tuple[str | None, str | None]:
+    """The URL and password of the configured server, or else of `relight up`'s."""
+    from prefect.settings import get_current_settings
+
+    api = get_current_settings().api
+    port = loopback_port(api.url)
+    announced = announced_server() if port or not api.url else None
+    if announced and port in (None, loopback_port(announced)):
+        bypass_proxy_on_loopback()
+        return announced, given_password() or kept_password()
+    return api.url, given_password()
+
+
+@contextmanager
+def _quiet_console() -> Iterator[None]:
+    from prefect.logging.configuration import ensure_logging_setup
+    from prefect.logging.handlers import PrefectConsoleHandler
+
+    ensure_logging_setup()
+    loggers = [logging.getLogger(name) for name in (None, "prefect")]
+    levels = {
+        handler: handler.level
+        for logger in loggers
+        for handler in logger.handlers
+        if isinstance(handler, PrefectConsoleHandler)
+    }
+    for handler in levels:
+        handler.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        for handler, level in levels.items():
+            handler.setLevel(level)

@@ -1,0 +1,18 @@
+"""The `[recovery]` table."""
+
+from pydantic import Field
+
+from relight.core.table import Table
+
+
+class RecoverySpec(Table):
+    """How hard to try."""
+
+    max_attempts: int = Field(6, ge=1, le=100, description="Attempts before giving up.")
+    stall_timeout: float | None = Field(
+        None, gt=0, description="Seconds without progress that end an attempt. Default: learned."
+    )
+    checkpoint_every: int | None = Field(
+        None, ge=1, description="Steps between checkpoints. Default: spaced by time."
+    )
+    allow_cpu: bool = Field(True, description="Allow a GPU job to finish on CPUs.")

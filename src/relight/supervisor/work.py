@@ -1,0 +1,50 @@
+"""What the supervisor needs to know about a piece of work, whatever it does."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from relight.cluster.spec import ClusterSpec
+from relight.core.plan import EngineTraits
+from relight.report.page import About
+from relight.store.folder import Folder
+from relight.store.generations import Basis
+from relight.supervisor.drill import Drill
+from relight.supervisor.spec import RecoverySpec
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Files that every worker must see."""
+
+    paths: Sequence[str] = ()
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def remote(self) -> bool:
+        return any("://" in path for path in self.paths[:1])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Work:
+    name: str
+    kind: str
+    """A folder belongs to one kind of work."""
+    fingerprint: str
+    """Covers all that decides the answer, and nothing about how it is computed."""
+    basis: Basis = field(default_factory=Basis)
+    cluster: ClusterSpec
+    recovery: RecoverySpec
+    output: str | None
+    engines: tuple[EngineTraits, ...]
+    """The one to start on, and then those that it may fall back to."""
+    inputs: Inputs = Inputs()
+    drill: Drill | None = None
+    notices: Sequence[str] = ()
+    describe: Callable[[Folder], About] | None = None
+    """What the report shows of the work's own results."""
+    checkup: str | None = None
+    """Run every check, and test this folder for writing, or the run's own if it is empty."""
+
+    def engine(self, name: str) -> EngineTraits:
+        return next(each for each in self.engines if each.name == name)

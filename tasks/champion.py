@@ -1,0 +1,160 @@
+"""Let the champion read tonight's data, and hold the challenger against it."""
+
+import math
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from relight.core.errors import InputError
+from relight.core.result import Metrics
+from relight.data.base import Dataset, Schema
+from relight.data.sources import open_for_model
+from relight.job.spec import Job
+from relight.models.base import Engine, Model
+from relight.models.catalog import declaration_of
+from relight.models.declaration import Spec
+from relight.models.stored import load_model
+from relight.nightly.common_rows import FRACTION, CommonRows, Marked, common_rows
+from relight.nightly.gate import Comparison, reshaped
+from relight.nightly.night import Night
+from relight.store.own_files import CHECKPOINTS, model_files, remove_model
+from relight.supervisor.context import Context
+from relight.supervisor.stage import stage
+from relight.tasks.data import load
+from relight.tasks.fit import start_engine
+from relight.tasks.predict import predict
+
+SURPRISE = -math.log(np.finfo(np.float32).eps)
+"""The log loss of a class that was given no chance."""
+
+
+@dataclass(frozen=True)
+class Champion:
+    model: Model
+    dataset: Dataset | None
+    """Tonight's data as it reads it. None if it cannot be scored on that."""
+    obstacle: str | None = None
+    """Why it stays regardless of the scores."""
+
+
+def meet_champion(context: Context, night: Night, dataset: Dataset) -> Champion | None:
+    if not (night.champion and (folder := night.champion_folder)):
+        return None
+    job = night.job
+    if not job.cluster.local:  # Its workers see the run's folder, but not RELIGHT_HOME.
+        remove_model(copy := context.folder / f"{CHECKPOINTS}/champion")
+        for name in model_files(folder):
+            copy.write(name, folder.read(name))
+        folder = copy
+    model = load_model(folder)
+    theirs, ours = _purpose(model.spec, model.schema), _purpose(job.model, dataset.schema)
+    if theirs != ours and not now_read_as_classes(model, job.model, dataset.schema):
+        return Champion(model, None, f"The champion is {theirs}, and the challenger {ours}.")
+    try:
+        read = load(context, open_for_model(job.data, model.schema))
+    except InputError as error:
+        problem = f"The champion cannot read this data. {error}"
+        if job.promotion.on_schema_change == "hold":
+            return Champion(model, None, problem)
+        advice = 'To train all the same, set promotion.on_schema_change to "hold".'
+        raise InputError(f"{problem} {advice}") from None
+    known = set(model.feature_names)
+    if added := [each.name for each in dataset.schema.features if each.name not in known]:
+        context.notify(f"New since the champion was trained: {', '.join(added[:10])}.")
+    if "" < night.origin.data_date < (later := night.champion.origin.data_date):
+        return Champion(model, read, f"The champion learned from later data, of {later}.")
+    return Champion(model, read)
+
+
+def predict_with_champion(
+    context: Context, job: Job, engine: Engine, champion: Champion | None
+) -> None:
+    dataset = champion and champion.dataset
+    if champion and not dataset:
+        with suppress(InputError):  # It may still read the data, if only its target has changed.
+            schema = champion.model.schema.model_copy(update={"target": None})
+            dataset = load(context, open_for_model(job.data, schema))
+    if not (champion and dataset):
+        context.notify("There are no predictions, since no champion can read this data.")
+        return
+    if champion.model.kind != job.model.kind:
+        engine.close()
+        engine = start_engine(context, champion.model.spec)
+    predict(context, job.output, engine, champion.model, dataset, own_rows=False)
+
+
+@stage
+def compare(
+    context: Context,
+    job: Job,
+    engine: Engine,
+    models: tuple[Model, Model],
+    datasets: tuple[Dataset, Dataset],
+) -> Comparison:
+    """Score both on the rows that neither trained on. Each pair has the challenger's first."""
+    context.enter("evaluate")
+    (challenger, champion), declared = models, declaration_of(job.model)
+    changes = reshaped(champion.spec, challenger.spec)
+    if champion.columns_in(challenger) is None:
+        changes.append("the features")
+    found = Comparison(challenger={}, reshaped=changes, own_loss=challenger.own_loss)
+    found.obstacle, fraction, common = champion.obstacle_to(challenger), 0.0, None
+    supervised = declared.needs(job.model).supervised
+    if not declared.indexes_every_row:
+        fractions = (job.test_fraction, champion.extra["test_fraction"])
+        common = common_rows(datasets, fractions, context.map, labelled=supervised)
+        if not common.count:
+            return Comparison(
+                challenger=engine.evaluate(challenger, datasets[0], fractions[0]),
+                obstacle="No row was held out from both models. Raise data.test_fraction.",
+            )
+        if champion.schema.split_by == "position" and job.data.kind == "files":
+            context.notify(
+                "Rows are held out by position, so the champion may have trained on rows that have "
+                "since moved. Name a column in data.id."
+            )
+        datasets, fraction = (Marked(datasets[0], common), Marked(datasets[1], common)), FRACTION
+        found.rows, found.guess = common.count, _guess(common)
+    found.challenger, found.champion = engine.evaluate(challenger, datasets[0], fraction), {}
+    if not common or common.unknown < common.count:
+        score = partial(engine.evaluate, dataset=datasets[1], test_fraction=fraction)
+        found.champion = champion.scores_against(challenger, score)
+    if common and common.unknown and common.classes:
+        found.champion = _with_unknown_classes(found.champion, common)
+    return found
+
+
+def now_read_as_classes(champion: Model, spec: Spec, schema: Schema) -> bool:
+    """Whether the same job now takes for classes the whole numbers that the champion regressed.
+
+    Nobody changed the task, so the two are compared, by accuracy.
+    """
+    before, now = champion.schema.target, schema.target
+    inferred = not any(declaration_of(each).needs(each).task for each in (champion.spec, spec))
+    if not (inferred and before and now and before.name == now.name):
+        return False
+    return not before.classes and all(type(label) is int for label in now.classes or [None])
+
+
+def _purpose(spec: Spec, schema: Schema) -> str:
+    if not (declaration_of(spec).needs(spec).supervised and schema.target):
+        return f"a {spec.kind} model"
+    task = "classifier" if schema.target.classes else "regression"
+    return f"a {spec.kind} {task} of {schema.target.name!r}"
+
+
+def _guess(common: CommonRows) -> dict[str, float]:
+    shares = [count / common.count for count in common.classes]
+    if not shares:
+        return {}
+    return {"accuracy": max(shares), "log_loss": -sum(share * math.log(share) for share in shares)}
+
+
+def _with_unknown_classes(known: Metrics, common: CommonRows) -> Metrics:
+    """The champion is wrong about every row of a class that it never saw."""
+    share = common.unknown / common.count
+    accuracy, loss = known.get("accuracy", 0.0), known.get("log_loss", 0.0)
+    assert isinstance(accuracy, float) and isinstance(loss, float)
+    return {"accuracy": accuracy * (1 - share), "log_loss": loss * (1 - share) + SURPRISE * share}

@@ -1,0 +1,165 @@
+"""Starting dask-jobqueue's and Dask's own classes, against a mock queue and a real SSH server."""
+
+import os
+from contextlib import ExitStack
+from urllib.parse import urlsplit
+
+import dask
+import pytest
+
+from relight.cluster.cluster_class import shared_folder, start_cluster_class
+from relight.cluster.machine import Machine
+from relight.cluster.provision import provision
+from relight.cluster.spec import ClusterSpec
+from relight.cluster.ssh import lend_key
+from relight.core.errors import DiagnosedError, InputError
+from relight.core.plan import Plan
+from relight.models.matrix import BLOCKWISE
+from relight.store.home import relight_home
+from relight.supervisor.first_plan import first_plan
+from support.clusters import LOOPBACK
+from support.ssh import ssh_server
+from support.stranger import open_doors, ports_of
+
+PLAN = Plan(engine="blockwise", device="cpu", protocol="tcp", n_workers=2)
+
+
+@pytest.fixture
+def commands(tmp_path, monkeypatch):
+    """Puts shell scripts on the path, in front of any real queue's commands."""
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+
+    def install(**scripts):
+        for name, script in scripts.items():
+            (tmp_path / name).write_text(f"#!/bin/sh\ncd '{tmp_path}'\n{script}\n")
+            (tmp_path / name).chmod(0o755)
+
+    install(sbatch="echo $$ | tee -a submitted", scancel="echo $1 >> cancelled")
+    return install
+
+
+def start_slurm(n_workers=2, **options):
+    options |= {"cores": 1, "memory": "1GB", "scheduler_options": LOOPBACK}
+    spec = ClusterSpec(
+        cluster_class="dask_jobqueue.SLURMCluster", n_workers=n_workers, options=options
+    )
+    with ExitStack() as cleanup:
+        start_cluster_class(spec, PLAN, cleanup)
+
+
+def test_each_job_is_submitted_once_and_cancelled(commands, tmp_path):
+    start_slurm()
+    submitted = (tmp_path / "submitted").read_text().split()
+    assert len(submitted) == 2
+    assert set((tmp_path / "cancelled").read_text().split()) == set(submitted)
+
+
+@pytest.mark.parametrize(
+    ("complaint", "cause", "lasting"),
+    [
+        ("Invalid generic resource (gres) specification", "environment", True),
+        ("Batch job submission failed: Unable to contact slurm controller", "network", False),
+    ],
+)
+def test_a_refused_job_is_not_waited_for(commands, complaint, cause, lasting):
+    commands(sbatch=f"echo 'sbatch: error: {complaint}' >&2; exit 1")
+    with pytest.raises(DiagnosedError) as raised:
+        start_slurm()
+    found = raised.value.diagnosis
+    assert (found.cause, found.lasting) == (cause, lasting)
+    assert found.evidence[0].endswith(f"could not start: sbatch: error: {complaint}")
+
+
+def test_a_misspelt_option_is_named(commands):
+    with pytest.raises(DiagnosedError) as raised:
+        start_slurm(waltime="04:00:00")
+    assert raised.value.diagnosis.lasting
+    assert "waltime" in raised.value.diagnosis.evidence[0]
+
+
+def test_a_class_that_starts_no_workers_needs_a_size(commands):
+    with pytest.raises(InputError, match=r"Set cluster\.n_workers"):
+        start_slurm(n_workers=None)
+
+
+def provisioned(scratch, cleanup, **cluster):
+    spec = ClusterSpec(**cluster)
+    plan, _ = first_plan(spec, BLOCKWISE, Machine(2, 0, False, False))
+    assert "gpu" not in plan.label + plan.device
+    notices = []
+    started = provision(
+        spec,
+        BLOCKWISE,
+        plan,
+        after_fault=False,
+        scratch=scratch,
+        notify=notices.append,
+        cleanup=cleanup,
+    )
+    assert notices == ["The job runs on CPUs, since no worker can use CUDA."]
+    assert started.compute.plan.label == "blockwise on cpu x1 over tcp"
+    return started
+
+
+def assert_closed(cluster):
+    client, (worker,) = cluster.compute.client, cluster.workers
+    assert client.submit(os.getpid).result() == worker.pid != os.getpid()
+    dashboard = client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.http_server.port)
+    ports = [urlsplit(cluster.scheduler).port, dashboard, *ports_of([worker.process()])]
+    assert open_doors(ports) == []
+    assert "PRIVATE KEY" not in " ".join(worker.process().cmdline())
+
+
+def test_a_queues_cluster_is_closed(commands, tmp_path):
+    # `exec` makes the job's id that of its worker.
+    commands(
+        sbatch='sed "s|^/|exec /|" "$1" > job; sh job > job.log 2>&1 & echo $!',
+        scancel="kill $1 || true",
+    )
+    options = {"cores": 1, "memory": "2GB", "nanny": False, "scheduler_options": LOOPBACK}
+    options["worker_extra_args"] = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0"]
+    with ExitStack() as cleanup:
+        name = "dask_jobqueue.SLURMCluster"
+        assert_closed(
+            provisioned(tmp_path, cleanup, cluster_class=name, n_workers=1, options=options)
+        )
+
+
+def test_a_queues_key_goes_where_its_jobs_can_read_it(tmp_path):
+    queue = {"cluster_class": "dask_jobqueue.SLURMCluster"}
+    assert shared_folder(ClusterSpec(**queue)) == relight_home()
+    named = ClusterSpec(**queue, options={"shared_temp_directory": str(tmp_path)})
+    assert shared_folder(named) == tmp_path
+    assert shared_folder(ClusterSpec(cluster_class="distributed.SSHCluster")) is None
+
+
+def test_an_ssh_cluster_is_closed_and_starts_though_dask_is_told_to_log_little(tmp_path):
+    with ssh_server() as connecting, ExitStack() as cleanup:
+        options = {
+            "hosts": ["127.0.0.1"] * 2,
+            "connect_options": connecting,
+            "scheduler_options": LOOPBACK | {"dashboard": False},
+            "worker_options": LOOPBACK | {"nthreads": 1},
+            "worker_class": "distributed.Worker",
+        }
+        cleanup.enter_context(dask.config.set({"logging.distributed": "warning"}))
+        name = "distributed.SSHCluster"
+        assert_closed(
+            provisioned(tmp_path, cleanup, cluster_class=name, n_workers=1, options=options)
+        )
+
+
+def test_a_host_that_lacks_the_key_is_lent_it(tmp_path):
+    there = tmp_path / "on the host" / "cluster.pem"
+
+    class Here(type(there)):
+        """The same path on this machine, where it holds a key."""
+
+        def read_text(self):
+            return "the key"
+
+    with ssh_server() as connecting, ExitStack() as cleanup:
+        lend_key(Here(there), {"hosts": ["127.0.0.1"], "connect_options": connecting}, cleanup)
+        assert there.read_text() == "the key"
+        assert [each.stat().st_mode & 0o077 for each in (there, there.parent)] == [0, 0]
+    assert not there.parent.exists()

@@ -1,0 +1,85 @@
+"""What every declaration must keep to, on each of its engines. It covers installed ones too."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from relight.models.catalog import DECLARATIONS
+from relight.models.declaration import Shape
+from relight.models.plots import ModelFiles
+from support.clusters import compute_on
+from support.engines import ArrayDataset, clustered, fit, predict
+
+X, Y = clustered(400, 6)
+USABLE = np.arange(400) % 9 > 0
+ENGINES = [
+    pytest.param(
+        (declared, engine.name, device),
+        id=f"{kind}-{engine.name}-{device}",
+        marks=[pytest.mark.gpu] * (device == "gpu"),
+    )
+    for kind, declared in DECLARATIONS.items()
+    for engine in declared.engines
+    for device in engine.devices
+]
+
+
+@pytest.fixture(scope="module", params=ENGINES)
+def case(request, tmp_path_factory):
+    declared, engine, device = request.param
+    compute = compute_on(request.getfixturevalue(f"{device}_client"), engine, device)
+    dataset = ArrayDataset(X, target=Y, classes=[0, 1, 2, 3], usable=USABLE, cuts=[90, 90, 250])
+    return declared, fit(compute, declared.spec(), dataset, tmp_path_factory.mktemp("fit"), every=1)
+
+
+def test_it_gives_a_row_for_each_row_however_they_are_cut(case):
+    _, fitted = case
+    whole = fitted.predictions(chunk_rows=400)
+    assert all(column.is_valid().to_pylist() == USABLE.tolist() for column in whole.columns)
+    pd.testing.assert_frame_equal(
+        fitted.predictions(chunk_rows=150).to_pandas(), whole.to_pandas(), atol=1e-4
+    )
+
+
+def test_its_model_predicts_the_same_anywhere(case):
+    _, fitted = case
+    on_cluster = predict(fitted.engine, fitted.model, ArrayDataset(X)).to_pandas()
+    here = pickle.loads(pickle.dumps(fitted.model)).predict(X)
+    pd.testing.assert_frame_equal(here, on_cluster, atol=1e-3)
+
+
+def test_it_resumes_to_the_same_answer(case, tmp_path):
+    declared, fitted = case
+    for checkpoint in fitted.checkpoints[len(fitted.checkpoints) // 2 :][:1]:
+        folder = fitted.model.folder.root.removesuffix("/model")  # It may hold part of the model.
+        again = fit(
+            fitted.engine.compute, declared.spec(), fitted.dataset, folder, resume=checkpoint
+        )
+        pd.testing.assert_frame_equal(
+            again.predictions().to_pandas(), fitted.predictions().to_pandas(), atol=1e-3
+        )
+
+
+def test_it_has_the_scores_that_it_declares(case):
+    declared, fitted = case
+    promised, _ = declared.scores(fitted.model.spec, labelled=True, classes=4)
+    assert promised and set(promised) <= {metric.name for metric in declared.metrics}
+    assert np.isfinite([fitted.metrics()[name] for name in promised]).all()
+
+
+def test_it_can_be_plotted(case):
+    declared, fitted = case
+    predictions = fitted.predictions().to_pydict()
+    files = ModelFiles(fitted.model.state, fitted.model.feature_names, predictions, X, None)
+    assert {"<svg" in chart.picture for chart in declared.plots(files)} == {True}
+
+
+@pytest.mark.parametrize("declared", DECLARATIONS.values(), ids=DECLARATIONS)
+def test_it_falls_back_within_its_engines_and_streams_in_little_memory(declared):
+    names = {engine.name for engine in declared.engines}
+    assert {engine.fallback for engine in declared.engines} <= {None, *names}
+    assert not next(iter(declared.engines)).gpu_only
+    need = declared.memory(declared.spec(), Shape(10**7, 256, 1024))
+    assert 0 < need.minimum < 10**9 < 10**10 < need.resident
