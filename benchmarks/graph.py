@@ -29,8 +29,8 @@ SPREAD = 5.77
 CHECKED_ROWS, CHECK_BLOCK_ROWS = 500, 2**16
 
 
-def say(text):
-    print(text, flush=True)
+def say(*words):
+    print(*words, flush=True)
 
 
 def tables(rows, device):

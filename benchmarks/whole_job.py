@@ -1,130 +1,134 @@
-"""Times whole commands on CPUs, against a Prefect server that is already running.
+"""Times `relight run` and a hand-written script as whole processes, from files to predictions.
 
-    python benchmarks/whole_job.py xgboost|tiny [--repeats N] [--rows N] [--rounds N]
+    python benchmarks/whole_job.py CASE ... [--repeats N] [--scratch DIR] [--share 0.1] [--alone]
 
-`xgboost` takes turns between `relight run` and plain_flow.py. `tiny` is KMeans on 1,000 rows.
+It fails if a run loses rows or needs a second attempt, or if Relight's answer is the worse one.
 """
 
 import argparse
-import ctypes
 import json
 import os
-import resource
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from statistics import median
 
+import by_hand
+import job_files
 import numpy as np
-import psutil
-import pyarrow as pa
 import pyarrow.dataset as ds
-import pyarrow.parquet as pq
 from graph import describe_stages, say, write_job
-from plain_flow import PARAMS, WORKERS
 
-from relight.supervisor.server.process import NO_TELEMETRY, start_server
+from relight.supervisor.server.process import NO_TELEMETRY
 
-COLUMNS, ROW_GROUP, TINY_ROWS = 50, 100_000, 1000
-PR_SET_CHILD_SUBREAPER = 36
-
-
-def write_data(folder, rows):
-    """A file for each worker, so that the plain flow's workers have equal shares too."""
-    folder.mkdir()
-    rng = np.random.default_rng(0)
-    for number in range(WORKERS):
-        x = rng.standard_normal((COLUMNS, rows // WORKERS), dtype=np.float32)
-        signal = (x[:10] * x[10:20]).sum(axis=0) + np.sin(2 * x[:20]).sum(axis=0)
-        y = (signal + rng.standard_normal(len(signal)) > 0).astype(np.int32)
-        table = pa.table([*x, y], [*(f"x{i}" for i in range(COLUMNS)), "y"])
-        pq.write_table(table, folder / f"{number}.parquet", ROW_GROUP, use_dictionary=False)
+FOLDERS = {
+    "numbers": job_files.numbers,
+    "numbers-csv": partial(job_files.numbers, files=8),
+    "vectors": job_files.vectors,
+    "customers": job_files.customers,
+    "customers-csv": job_files.customers,
+    "accounts": job_files.accounts,
+    "few": lambda folder, _: job_files.numbers(folder, 0.001, files=1),
+}
+WORSE_BY = {"accuracy": -0.005, "inertia": 0.1, "explained_variance_ratio": -0.01}
+"""By what share of the script's figure Relight's may be higher, or lower."""
 
 
-def relight_run(scratch, job):
-    write_job(scratch / "job.toml", job | {"cluster": {"device": "cpu", "n_workers": WORKERS}})
-    return lambda out: ["-m", "relight", "run", scratch / "job.toml", "--out", out]
+@dataclass
+class Case:
+    folder: str
+    script: Callable | None
+    model: dict
+    data: dict = field(default_factory=dict)
+    cluster: dict = field(default_factory=lambda: {"device": "gpu"})
 
 
-def xgboost_commands(scratch, rows, rounds):
-    data, plain = scratch / "data", Path(__file__).with_name("plain_flow.py")
-    write_data(data, rows)
-    job = {
-        "data": {"kind": "files", "path": str(data), "target": "y"},
-        "model": {"kind": "xgboost", "rounds": rounds},
-        "model.params": PARAMS,
-    }
-    return {
-        "Relight": relight_run(scratch, job),
-        "plain": lambda out: [plain, data, out, str(rounds)],
-    }
+TREES = {"kind": "xgboost", **by_hand.GPU_TREES}
+LABELLED, KEYED = {"target": "y"}, {"target": "y", "id": "id"}
+TWO_CPUS = {"device": "cpu", "n_workers": 2}
+KMEANS = {"kind": "kmeans", "n_clusters": 64, "max_iter": 20}
+CASES = {
+    "kmeans": Case("numbers", by_hand.kmeans, KMEANS, {"exclude": ["y"]}),
+    "xgboost": Case("numbers", by_hand.gpu_trees, TREES, LABELLED),
+    "xgboost-csv": Case("numbers-csv", by_hand.gpu_trees, TREES, LABELLED),
+    "customers": Case("customers", by_hand.gpu_trees, TREES, KEYED),
+    "customers-csv": Case("customers-csv", by_hand.gpu_trees, TREES, KEYED),
+    "pca": Case("vectors", by_hand.pca, {"kind": "pca", "n_components": 50}),
+    "knn": Case("vectors", by_hand.knn, {"kind": "knn", "n_neighbors": 15}),
+    "cpu": Case("accounts", by_hand.cpu_trees, TREES | by_hand.CPU_TREES, KEYED, TWO_CPUS),
+    "tiny": Case("few", None, {"kind": "kmeans"}, {}, {}),
+}
 
 
-def tiny_commands(scratch):
-    job = {"data": {"kind": "blobs", "n_samples": TINY_ROWS}, "model": {"kind": "kmeans"}}
-    return {"Relight": relight_run(scratch, job)}
-
-
-def children_seconds():
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
-
-
-def measure(name, arguments, out, rows):
-    """Wall seconds, and the CPU seconds of every process that the command started."""
-    server = psutil.Process().children()
-    before, started = children_seconds(), time.time()
-    with tempfile.TemporaryFile("w+") as log:
-        code = subprocess.call([sys.executable, *arguments], stdout=log, stderr=log)
-        ended = time.time()
-        if code:
-            log.seek(0)
-            sys.exit(f"{log.read()}\n{name} failed")
-    psutil.wait_procs(set(psutil.Process().children()) - set(server), timeout=10)
-    wall, cpu = ended - started, children_seconds() - before
+def measure(name, arguments, out):
+    """Its seconds, the rows that it predicted, and its metrics."""
+    shutil.rmtree(out, ignore_errors=True)
+    started = time.time()
+    done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True)
+    ended = time.time()
+    if done.returncode:
+        sys.exit(f"{done.stdout}{done.stderr}\n{name} failed")
     result = json.loads((out / "result.json").read_text())
-    if ds.dataset(out / "predictions").count_rows() != rows or len(result.get("attempts", ())) > 1:
-        sys.exit(f"{name} did not predict every row in one attempt")
-    metrics = ", ".join(f"{key} {value:.4f}" for key, value in result["metrics"].items())
-    say(f"{name:8} wall {wall:6.1f} s  CPU {cpu:6.1f} s  load {os.getloadavg()[0]:.1f}  {metrics}")
-    if name == "Relight":
+    if len(result.get("attempts", ())) > 1:
+        sys.exit(f"{done.stdout}{done.stderr}\n{name} needed a second attempt")
+    metrics = {key: float(np.sum(value)) for key, value in result["metrics"].items()}
+    say(f"  {name} {ended - started:.1f} s", *(f"{key} {x:.5g}" for key, x in metrics.items()))
+    if "attempts" in result:
         describe_stages(out, started, ended)
-    return wall, cpu
+    rows = ds.dataset(out / "predictions").count_rows()
+    if rows != result.get("rows", rows):
+        sys.exit(f"{name} did not predict every row once")
+    return ended - started, rows, metrics
+
+
+def check_answers(ours, theirs):
+    if ours[1] != theirs[1]:
+        sys.exit(f"Relight predicted {ours[1]} rows, and the script {theirs[1]}")
+    for key in WORSE_BY.keys() & ours[2].keys() & theirs[2].keys():
+        if (ours[2][key] / theirs[2][key] - 1) / WORSE_BY[key] > 1:
+            sys.exit(f"Relight's {key} is worse than the script's")
+
+
+def race(name, scratch, options):
+    case, job, out = CASES[name], scratch / "job.toml", scratch / "out"
+    if not (data := scratch / f"{options.share:g}" / case.folder).exists():
+        FOLDERS[case.folder](data, options.share)
+    model = dict(case.model)
+    tables = {"model.params": model.pop("params")} if "params" in model else {}
+    tables = {"data": {"path": str(data), **case.data}, "model": model, **tables}
+    write_job(job, tables | {"cluster": case.cluster})
+    say(name)
+    ours, theirs = [], []
+    for _ in range(options.repeats):
+        ours.append(measure("Relight", ["-m", "relight", "run", job, "--out", out], out))
+        if case.script and not options.alone:
+            command = [by_hand.__file__, case.script.__name__, data, out]
+            theirs.append(measure("script", command, out))
+            check_answers(ours[-1], theirs[-1])
+    medians = [median(run[0] for run in runs) for runs in (ours, theirs) if runs]
+    against = f" against {medians[1]:.1f} s: {medians[0] / medians[1]:.2f} x" if theirs else ""
+    say(f"{name}: {medians[0]:.1f} s{against}")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("job", choices=["xgboost", "tiny"])
+    parser.add_argument("cases", nargs="+", choices=CASES)
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--rows", type=int, default=1_000_000, help="for xgboost")
-    parser.add_argument("--rounds", type=int, default=600, help="for xgboost")
+    parser.add_argument("--share", type=float, default=1, help="of each case's rows")
+    parser.add_argument("--scratch", type=Path, help="keep the data and Relight's home here")
+    parser.add_argument("--alone", action="store_true", help="time Relight only")
     options = parser.parse_args()
-    # Processes that outlive their parents become this one's, so that their CPU time is counted.
-    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    with tempfile.TemporaryDirectory() as folder:
-        scratch = Path(folder)
-        homes = {"RELIGHT_HOME": str(scratch / "home"), "PREFECT_HOME": str(scratch / "prefect")}
-        os.environ.update(NO_TELEMETRY | homes)
-        if options.job == "tiny":
-            rows, commands = TINY_ROWS, tiny_commands(scratch)
-        else:
-            rows = options.rows // WORKERS * WORKERS
-            commands = xgboost_commands(scratch, rows, options.rounds)
-        times = {name: [] for name in commands}
-        with start_server(full=True) as url:
-            os.environ["PREFECT_API_URL"] = url
-            for turn in range(options.repeats):
-                for name, command in commands.items():
-                    out = scratch / f"{name}-{turn}"
-                    times[name].append(measure(name, command(out), out, rows))
-    medians = {name: list(map(median, zip(*pairs, strict=True))) for name, pairs in times.items()}
-    for name, (wall, cpu) in medians.items():
-        say(f"median of {name}: wall {wall:.1f} s, CPU {cpu:.1f} s")
-    if "plain" in medians:
-        wall, cpu = np.divide(medians["Relight"], medians["plain"])
-        say(f"Relight against plain: wall {wall:.2f} x, CPU {cpu:.2f} x")
+    with tempfile.TemporaryDirectory() as temporary:
+        scratch = options.scratch or Path(temporary)
+        os.environ.update(NO_TELEMETRY | {"RELIGHT_HOME": str(scratch / "home")})
+        for name in options.cases:
+            race(name, scratch, options)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from importlib import import_module
 from pathlib import Path
 
 import psutil
@@ -51,7 +52,7 @@ def serve(paths: Sequence[str], *, port: int | None, notify: str | None, say: Sa
         api = stack.enter_context(_Api(port))
         api.connect()
         stack.enter_context(temporary_settings({"api.url": api.url}))
-        stack.enter_context(prefect_session(meanwhile=[]))
+        stack.enter_context(prefect_session())
         ids = _register(jobs, notify, say)
         if api.keeps_password:
             say(f"The UI's password is the whole line in {relight_home() / PASSWORD_FILE}.")
@@ -111,7 +112,9 @@ class _Api(ExitStack):
         return True
 
     def _start(self) -> None:
-        meanwhile = ["relight.deployments.catalog"]
+        def meanwhile(_: str) -> None:
+            import_module("relight.deployments.catalog")
+
         password = given_password() or kept_password()
         self.url = self.enter_context(
             server.start_server(password=password, port=self._port, full=True, meanwhile=meanwhile)

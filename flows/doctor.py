@@ -40,4 +40,4 @@ def doctor(
 
 
 def run(checkup: Work, outcome: Outcome) -> Result:
-    return supervise(checkup, only_checks, outcome.hear)
+    return supervise(checkup, only_checks, outcome)

@@ -49,7 +49,7 @@ def predict(
 
 
 def run(prediction: Prediction, outcome: Outcome) -> Result:
-    return supervise(prediction.work, partial(steps, prediction), outcome.hear)
+    return supervise(prediction.work, partial(steps, prediction), outcome)
 
 
 def steps(prediction: Prediction, context: Context) -> Metrics:

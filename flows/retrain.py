@@ -92,7 +92,7 @@ def _run(night: Night, outcome: Outcome) -> Result | State[Result]:
         if why := night.reason_to_skip(registry, str(flow_run.get_id())):
             return outcome.skip(why)
         night = night.with_champion(registry)
-    return supervise(night.work, partial(steps, night), outcome.hear, partial(register, night))
+    return supervise(night.work, partial(steps, night), outcome, partial(register, night))
 
 
 def steps(night: Night, context: Context) -> Promotion:

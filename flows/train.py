@@ -55,7 +55,7 @@ def train(
 
 
 def run(training: Training, outcome: Outcome) -> Result:
-    return supervise(training.work, partial(steps, training), outcome.hear)
+    return supervise(training.work, partial(steps, training), outcome)
 
 
 def steps(training: Training, context: Context) -> Metrics:

@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 
 from relight.core.arrays import dense
 from relight.core.events import RowsCounted
+from relight.core.fingerprints import fingerprint
 from relight.data.base import Block, Dataset, Source
+from relight.data.readers.csv.piece import forget_scanned
 from relight.store.own_files import SAMPLE
 from relight.supervisor.context import Context
 from relight.supervisor.stage import stage
@@ -20,7 +22,11 @@ SAMPLE_RUNS, SAMPLE_ROWS, SAMPLE_FEATURES = 8, 2000, 64
 @stage
 def load(context: Context, source: Source) -> Dataset:
     context.enter("data")
-    dataset = source.scan(context.map)
+    if not context.work.cluster.local and source.paths:
+        client, workers = context.compute.client, context.compute.workers
+        context.cleanup.callback(client.run, forget_scanned, workers=workers, on_error="ignore")
+    key = fingerprint(source.fingerprint, source.schema.model_dump())
+    dataset = context.once(key, lambda: source.scan(context.map))
     context.send(RowsCounted(rows=dataset.rows))
     for notice in dataset.notices:
         context.notify(notice)

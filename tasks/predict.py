@@ -4,12 +4,14 @@ import math
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import groupby
 from typing import Any
 from urllib.parse import urlsplit
 
 from prefect.context import FlowRunContext
 from prefect.settings import get_current_settings
 
+from relight.compute import budget
 from relight.core.errors import RelightError
 from relight.core.events import ChunkDone
 from relight.data.base import Dataset
@@ -42,20 +44,25 @@ def predict(
     if not unfinished(everything, finished):
         return
     predictor = engine.predictor(model, dataset, own_rows=own_rows)
+    dataset = engine.reading(dataset)
     wanted = unfinished(_ranges(context, output.chunk_rows, dataset, predictor), finished)
     device = context.plan.device if predictor.on_worker else "cpu"
     share = math.ceil(len(wanted) / len(context.compute.workers))
     size = math.ceil(share / min(math.ceil(share / CHUNKS_PER_TASK), MOST_TASKS_PER_WORKER))
-    groups = [
-        Chunks(
-            [dataset.block(*rows) for rows in wanted[first : first + size]],
-            predictor.apply,
-            device,
-            dataset.schema.id,
-            predictions,
-        )
-        for first in range(0, len(wanted), size)
-    ]
+    roomy, groups = budget.reads_ahead(context.compute), []
+    for _, run in groupby((dataset.block(*rows) for rows in wanted), lambda block: block.worker):
+        blocks = list(run)
+        groups += [
+            Chunks(
+                blocks[at : at + size],
+                predictor.apply,
+                device,
+                dataset.schema.id,
+                predictions,
+                roomy,
+            )
+            for at in range(0, len(blocks), size)
+        ]
     if predictor.on_worker:
         _write_on_workers(context, groups, tally)
     else:
@@ -108,12 +115,13 @@ def _write_on_workers(context: Context, groups: Sequence[Chunks], tally: _Tally)
     pending: dict[Any, tuple[Any, Chunks]] = {}
     recorded = _workers_reach_prefect(context)
     for chunks in groups:
+        wanted = [home] if (home := chunks.blocks[0].worker) else workers
         if recorded:
-            with annotate(workers=workers):
+            with annotate(workers=wanted):
                 outcome = predict_chunks.submit(chunks)
             pending[outcome.wrapped_future] = outcome, chunks  # type: ignore[attr-defined]
         else:
-            future = client.submit(chunks.write_on_worker, workers=workers, pure=False)
+            future = client.submit(chunks.write_on_worker, workers=wanted, pure=False)
             pending[future] = future, chunks
     if recorded and (flow := FlowRunContext.get()):
         runner: Any = flow.task_runner

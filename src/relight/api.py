@@ -14,7 +14,7 @@ from relight.inference.prediction import Prediction, model_folder, prepare_predi
 from relight.job.file import load_job, parse_job
 from relight.job.secrets import without_secrets
 from relight.job.spec import Job
-from relight.job.work import Training, prepare_training
+from relight.job.work import Training, check_model, prepare_training
 from relight.models import stored
 from relight.models.base import Model
 from relight.supervisor.server.launch import launch
@@ -46,7 +46,8 @@ def run(
     else:
         job = parse_job(dict(job), overrides)
     parameters = job.model_dump(exclude={"schedule", "promotion"}) | {"drill": drill}
-    return _launch("train", prepare_training(job, drill), parameters, on_event)
+    training = prepare_training(job, drill, hurried=True)
+    return _launch("train", training, parameters, on_event, lambda: check_model(training.job))
 
 
 @redacting_errors
@@ -75,13 +76,17 @@ def load_model(path: Location) -> Model:
 
 
 def _launch(
-    flow: str, prepared: Training | Prediction, parameters: dict[str, Any], on_event: OnEvent | None
+    flow: str,
+    prepared: Training | Prediction,
+    parameters: dict[str, Any],
+    on_event: OnEvent | None,
+    meanwhile: Callable[[], None] = lambda: None,
 ) -> Result:
     url = (prepared.job.output.path or "").rstrip("/")
     if url != (public := without_credentials(url)):
         _outputs[public] = SecretStr(url)
     listener = on_event and (lambda event: on_event(redact_values(event)))
-    return launch(flow, prepared, without_secrets(parameters), listener)
+    return launch(flow, prepared.work, prepared, without_secrets(parameters), listener, meanwhile)
 
 
 def _located(path: Location) -> str:

@@ -21,6 +21,8 @@ from support.clusters import LOOPBACK
 from support.ssh import ssh_server
 from support.stranger import open_doors, ports_of
 
+pytestmark = pytest.mark.slow
+
 PLAN = Plan(engine="blockwise", device="cpu", protocol="tcp", n_workers=2)
 
 
@@ -114,7 +116,7 @@ def test_a_queues_cluster_is_closed(commands, tmp_path):
     # `exec` makes the job's id that of its worker.
     commands(
         sbatch='sed "s|^/|exec /|" "$1" > job; sh job > job.log 2>&1 & echo $!',
-        scancel="kill $1 || true",
+        scancel="kill -9 $1 || true",
     )
     options = {"cores": 1, "memory": "2GB", "nanny": False, "scheduler_options": LOOPBACK}
     options["worker_extra_args"] = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0"]

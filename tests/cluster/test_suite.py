@@ -18,6 +18,8 @@ from support.checks import (
 )
 from support.clusters import compute_on, cpu_cluster
 
+pytestmark = pytest.mark.slow
+
 EVERY_JOB = ["workers", "versions", "host-memory", "ucx-settings"]
 
 

@@ -1,19 +1,24 @@
+import numpy as np
 import pytest
 
+from relight.core.arrays import is_sparse, to_host
 from relight.data.readers.scanning import in_this_process
 from relight.data.sources import open_for_model
 from relight.data.spec import FilesData
-from relight.job.spec import Job
 from relight.job.work import open_source
 
 
 class Reading:
     """A data set, opened, scanned and read whole."""
 
-    def __init__(self, source):
+    def __init__(self, source, device="cpu"):
         self.source, self.dataset = source, source.scan(in_this_process)
         self.schema, self.notices = self.dataset.schema, " ".join(self.dataset.notices)
-        self.batch = self.dataset.block(0, self.dataset.rows).read(split=True)
+        block = self.dataset.block(0, self.dataset.rows)
+        self.batch = block.read(device, split=True)
+        if device == "gpu":
+            on_gpu, self.batch = self.batch, block.read(split=True)
+            assert_same_batch(on_gpu, self.batch)
         self.features = self.batch.features
         self.names = [feature.name for feature in self.schema.features]
 
@@ -34,43 +39,38 @@ class Reading:
         return columns, self.schema.target and self.target, ids
 
 
+def assert_same_batch(found, expected):
+    ours, theirs = (
+        x.toarray() if is_sparse(x) else to_host(x) for x in (found.features, expected.features)
+    )
+    np.testing.assert_array_equal(ours, theirs, strict=True)
+    for name in ("target", "usable", "split"):
+        np.testing.assert_array_equal(getattr(found, name), getattr(expected, name), strict=True)
+    assert found.ids == expected.ids
+
+
 def _decoded(values, labels):
     return [None if v != v else labels[int(v)] if labels else v for v in values.tolist()]
 
 
-@pytest.fixture
-def job():
-    def job(path, model="xgboost", **data):
-        model = {"kind": model} if isinstance(model, str) else model
-        if model == {"kind": "kmeans"}:
-            model["n_clusters"] = 1
-        data.setdefault("test_fraction", 0)
-        return Job(data={"kind": "files", "path": str(path), **data}, model=model)
-
-    return job
+@pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+def device(request, monkeypatch):
+    """Every file of these tests must mean the same on a GPU, where many threads read it."""
+    if request.param == "gpu":
+        monkeypatch.setattr("relight.core.parallel.threads.count", 4)
+    return request.param
 
 
 @pytest.fixture
-def read(job):
-    return lambda *arguments, **data: Reading(open_source(job(*arguments, **data)))
+def read(job, device):
+    return lambda *arguments, **data: Reading(open_source(job(*arguments, **data)), device)
 
 
 @pytest.fixture
-def read_for():
+def read_for(device):
     return lambda schema, path, **data: Reading(
-        open_for_model(FilesData(path=str(path), **data), schema)
+        open_for_model(FilesData(path=str(path), **data), schema), device
     )
-
-
-@pytest.fixture
-def write(tmp_path):
-    def write(content, name="data.csv"):
-        path = tmp_path / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return path
-
-    return write
 
 
 @pytest.fixture
@@ -83,6 +83,7 @@ def as_if_large(monkeypatch):
         "readers.csv.parts.PIECE_BYTES": 200,
         "readers.csv.parts.PIECE_ROWS": 1,
         "readers.csv.parts.SAMPLE_BYTES": 150,
+        "readers.csv.rows.BLOCK_BYTES": 128,
         "readers.scanning.PARTS_PER_WAVE": 3,
         "readers.parquet.STEP_BYTES": 500,
         "readers.parquet.PART_BYTES": 2000,

@@ -198,12 +198,12 @@ def test_s3(suffix, s3, read, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize("oddity", ["", ",", "  ", "x,y", "7,", '"",7', "7,NA", "7, 8", "7,8,"])
-def test_skimming_misses_nothing(oddity, line_end, read, write, request):
+def test_parsing_numbers_directly_misses_nothing(oddity, line_end, read, write, request):
     path = write(NUMBERS.replace("\n200,", f"\n{oddity}\n200,").replace("\n", line_end))
     whole = read(path, "kmeans", missing="fill", fill_value=-1)
     request.getfixturevalue("as_if_large")
-    skimmed = read(path, "kmeans", missing="fill", fill_value=-1)
-    assert (skimmed.result, skimmed.notices) == (whole.result, whole.notices)
+    direct = read(path, "kmeans", missing="fill", fill_value=-1)
+    assert (direct.result, direct.notices) == (whole.result, whole.notices)
 
 
 def test_files_inside_an_archive(read, tmp_path):

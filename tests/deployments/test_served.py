@@ -20,7 +20,8 @@ from support.manual import blocks, shell
 from support.runs import Command, read_predictions, wait_for, write_job
 from support.service import FINAL, Up, webhook
 
-pytestmark = pytest.mark.timeout(1200)  # Run alone, one test sets up all three nights.
+# Run alone, one test sets up all three nights.
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
 
 NAME = "../<img src=x onerror=alert(1)> **churn**"
 COLUMN = "<b>_spend_</b>"

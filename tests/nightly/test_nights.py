@@ -29,6 +29,8 @@ from relight.supervisor.context import Context
 from support.clusters import compute_on
 from support.engines import clustered, file_dataset
 
+pytestmark = pytest.mark.slow
+
 KMEANS = {"kind": "kmeans", "n_clusters": 4}
 XGBOOST = {"kind": "xgboost", "rounds": 5}
 

@@ -28,6 +28,8 @@ from relight.store.folder import Folder
 from relight.supervisor.server.process import is_listening, reserved_port
 from support.runs import wait_for
 
+pytestmark = pytest.mark.slow
+
 GATE = Promotion(challenger={"accuracy": 0.9}, promoted=True, reason="Better.")
 
 

@@ -10,15 +10,18 @@ import pyarrow.parquet as pq
 import pytest
 from markdown_it import MarkdownIt
 
+from relight.core.events import parse_event
 from relight.core.evidence import Diagnosis, MemorySample
 from relight.core.plan import Plan
 from relight.core.result import Attempt, CheckResult, Result
 from relight.data.base import Feature, Schema
 from relight.job.results import describe_results
 from relight.models.kmeans.declaration import KMeansSpec
+from relight.models.knn.declaration import KNNSpec
 from relight.models.pca.declaration import PCASpec
 from relight.models.stored import save_model
 from relight.models.xgboost.declaration import XGBoostSpec
+from relight.nightly.gate import Promotion
 from relight.report.markdown import (
     escape_markdown,
     failure_markdown,
@@ -87,7 +90,7 @@ def full_report(path, text):
     Folder(path).write("attempts/1/memory.json", json.dumps([sample.model_dump()]))
     drift = [{"feature": text, "score": 0.4, "drifted": True}]
     promotion = {"promoted": False, "reason": text, "challenger": {"r2": 0.25}, "drift": drift}
-    (path / "promotion.json").write_text(json.dumps(promotion))
+    (path / "promotion.json").write_text(Promotion(**promotion).model_dump_json())
     (path / "events.jsonl").write_text(json.dumps({"time": 101, "event": "stage", "stage": text}))
     state = Bundle({"history": [0.9, 0.5, 0.6], "rounds": 2, "importance": {text: 1.0}})
     predictions = {"row": [0], "prediction": [text], f"probability_{text}": [1.0]}
@@ -131,8 +134,9 @@ def test_components_and_neighbours_are_drawn(tmp_path):
     state = Bundle(arrays={"explained_variance_ratio": np.array([0.5, 0.25])})
     columns = {"pc_0": [1.0, None], "pc_1": [2.0, None], "distances": [[0.5, 2.0], None]}
     page = report(tmp_path, recovered("x"), PCASpec(), state, predictions=columns)
-    for expected in ("75.0% in all", "Projection", "Neighbour distances"):
-        assert expected in page.text
+    assert "75.0% in all" in page.text and "Projection" in page.text
+    page = report(tmp_path / "knn", recovered("x"), KNNSpec(), Bundle(), predictions=columns)
+    assert "Neighbour distances" in page.text
 
 
 def test_a_failed_run_with_damaged_files_still_gets_a_page(tmp_path):
@@ -146,7 +150,8 @@ def test_a_failed_run_with_damaged_files_still_gets_a_page(tmp_path):
 
 def test_the_timeline_leaves_out_earlier_runs_in_the_folder():
     events = [{"time": time, "event": "stage", "stage": "fit", "attempt": 1} for time in (50, 105)]
-    first, _ = lanes(recovered("x"), [*events, {"time": 108, "event": "checkpoint"}])
+    events.append({"time": 108, "event": "checkpoint", "attempt": 1, "step": 1})
+    first, _ = lanes(recovered("x"), [(each["time"], parse_event(each)) for each in events])
     assert first.spans == [("start", 5, 0, 25), ("fit", 5, 25, 25)]
     assert first.checkpoints == [40]
 
@@ -164,15 +169,18 @@ def test_any_predictions_and_losses_are_drawn(tmp_path, values):
 @pytest.mark.parametrize("name", ["$a$", r"$\frac{$", "<b>&amp;-->", "価格", "a\x1b[2J"])
 def test_a_name_in_a_plot_stays_text(tmp_path, name):
     state = Bundle({"importance": {name: 1.0}}, {"centers": np.eye(2)})
-    page = report(tmp_path, recovered("x"), KMeansSpec(), state, [name, "y"])
-    assert page.text.count(name.replace("\x1b", r"\x1b")) == 2
+    for spec in (KMeansSpec(), XGBoostSpec()):
+        page = report(tmp_path / spec.kind, recovered("x"), spec, state, [name, "y"])
+        assert page.text.count(name.replace("\x1b", r"\x1b")) == 1
 
 
 def test_the_page_needs_no_heavy_library_until_it_draws(tmp_path):
     full_report(tmp_path, "words")
     script = (
         "import sys; from relight.report.page import Folder, write_report;"
-        "print('matplotlib' in sys.modules); write_report(Folder(sys.argv[1]));"
+        "from relight.job.results import describe_results as describe;"
+        "print('matplotlib' in sys.modules);"
+        "write_report(Folder(sys.argv[1]), lambda folder: describe('xgboost', folder));"
         "print({'pandas', 'xgboost', 'matplotlib.pyplot', 'prefect'} & set(sys.modules))"
     )
     printed = subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True)

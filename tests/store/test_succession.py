@@ -117,6 +117,7 @@ def forks():
     return context
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_write_leaves_a_whole_model(tmp_path):
     for number in (0, 1):
         work(str(tmp_path / "start"), number)
@@ -133,6 +134,7 @@ def test_a_kill_at_any_write_leaves_a_whole_model(tmp_path):
     assert rerun.exitcode == 0 and last > 30
 
 
+@pytest.mark.timeout(1500)  # Three runs for each of about a hundred writes.
 def test_a_kill_at_any_write_to_s3_leaves_a_whole_model(s3, forks):
     for number in (0, 1):
         work(f"{s3.url}/start", number)

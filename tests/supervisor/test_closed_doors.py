@@ -14,6 +14,7 @@ from support.runs import Command, wait_for, write_job
 from support.service import Up
 from support.stranger import open_doors, ports_of, socket_admits
 
+pytestmark = pytest.mark.slow
 ENDLESS = {
     "data": {"kind": "blobs", "n_samples": 20_000, "cluster_std": 5},
     "model": {"kind": "kmeans", "max_iter": 10**8, "tol": 0},
@@ -72,9 +73,8 @@ def up(home):
 def test_up_admits_only_who_can_read_its_password(up, home):
     assert open_doors(ports_of(up.processes())) == []
     assert (home / "password").read_text().strip() not in up.said
-    logs = [home / "runner.log", home / "prefect"]
-    wait_for(logs[0].exists)
-    assert list(filter(others_may_use, [home / "password", *logs])) == []
+    private = [home / "password", home / "prefect", *home.glob("*.log")]
+    assert list(filter(others_may_use, private)) == []
 
 
 def test_env_prepares_a_shell(up, home):

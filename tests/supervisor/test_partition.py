@@ -9,6 +9,8 @@ from support.clusters import compute_on
 from support.namespaces import namespace_cluster
 from support.runs import Command, assert_same_but_for_rounding, write_job
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def whole_cluster(tmp_path_factory):

@@ -18,6 +18,7 @@ from relight.cluster.processes.group import ProcessGroup
 from relight.cluster.workers import roster
 from relight.deployments import automations, service
 from relight.job.file import parse_job
+from relight.job.work import prepare_checkup
 from relight.supervisor.attempt import monitor
 from relight.supervisor.record import outcome, run_states
 from relight.supervisor.server import launch
@@ -97,7 +98,8 @@ def test_a_listener_can_neither_fail_nor_change_the_run(prefect_url, monkeypatch
         raise ZeroDivisionError("the listener's own")
 
     monkeypatch.setattr("relight.flows.train.run", run)
-    assert launch.launch("train", None, {}, on_event) == "done"
+    work = prepare_checkup(parse_job({"data": {"kind": "blobs"}, "model": {"kind": "kmeans"}}))
+    assert launch.launch("train", work, None, {}, on_event) == "done"
     assert heard == [1, 1]
     assert capsys.readouterr().err.count("ZeroDivisionError: the listener's own") == 1
 

@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 
+from relight.job.spec import Job
 from support.clusters import compute_on
 
 MATRIX_ENGINES = [
@@ -83,3 +84,26 @@ def without_hopper(monkeypatch):
 
     capability = min(cuda.capability(), 80)
     monkeypatch.setattr(cuda, "capability", lambda: capability)
+
+
+@pytest.fixture
+def job():
+    def job(path, model="xgboost", **data):
+        model = {"kind": model} if isinstance(model, str) else model
+        if model == {"kind": "kmeans"}:
+            model["n_clusters"] = 1
+        data.setdefault("test_fraction", 0)
+        return Job(data={"kind": "files", "path": str(path), **data}, model=model)
+
+    return job
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(content, name="data.csv"):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return write

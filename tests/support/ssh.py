@@ -7,7 +7,9 @@ import threading
 from contextlib import contextmanager, suppress
 from subprocess import DEVNULL, PIPE
 
-import asyncssh
+import pytest
+
+asyncssh = pytest.importorskip("asyncssh")
 
 
 async def _run_command(session):

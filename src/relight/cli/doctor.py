@@ -26,7 +26,7 @@ def doctor(arguments: Namespace) -> int:
     parameters = job.model_dump(include={"cluster", "data", "model", "output"})
     try:
         with Display(verbose=arguments.verbose) as display:
-            result = launch("doctor", work, without_secrets(parameters), display.show)
+            result = launch("doctor", work, work, without_secrets(parameters), display.show)
     except RunFailedError as error:
         result = error.result
     attempt = result.attempts[-1]

@@ -26,7 +26,7 @@ def retrain(arguments: Namespace) -> int:
         night = prepare_night(job, day, arguments.drill)
     parameters = job.model_dump() | {"date": day.isoformat(), "drill": arguments.drill}
     with Display(verbose=arguments.verbose) as display:
-        result = launch("retrain", night, without_secrets(parameters), display.show)
+        result = launch("retrain", night.work, night, without_secrets(parameters), display.show)
     if not result.attempts:
         say("Skipped.")
         return 0

@@ -72,6 +72,7 @@ def provision(
         env=plan.env,
         stacks=stacks,
         stop_http=not spec.attached,
+        cores=local_threads(plan) if spec.local else None,
         wait_for_all=not spec.attached,
         notify=notify,
     )

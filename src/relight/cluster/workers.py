@@ -17,6 +17,7 @@ from relight.cluster.evidence import dump_stacks_on_signal
 from relight.cluster.gpus import Gpu, visible_gpus
 from relight.cluster.machine import installed
 from relight.core.errors import DiagnosedError
+from relight.core.parallel import threads
 from relight.diagnosis.observed import observation
 
 STRAGGLER_SECONDS = 15.0
@@ -83,13 +84,14 @@ def meet(
     env: dict[str, str],
     stacks: Path | None,
     stop_http: bool,
+    cores: int | None,
     wait_for_all: bool,
     notify: Callable[[str], None],
 ) -> list[Worker]:
     """Prepare the workers, in name order. A task does it, so a blocked worker does not answer."""
     futures = {
         address: client.submit(
-            _prepare, env, stacks, stop_http, workers=[address], pure=False, priority=100
+            _prepare, env, stacks, stop_http, cores, workers=[address], pure=False, priority=100
         )
         for address in addresses
     }
@@ -115,7 +117,9 @@ def meet(
     return sorted(workers, key=lambda worker: (len(worker.name), worker.name))
 
 
-def _prepare(env: dict[str, str], stacks: Path | None, stop_http: bool) -> Worker:
+def _prepare(
+    env: dict[str, str], stacks: Path | None, stop_http: bool, cores: int | None
+) -> Worker:
     worker = get_worker()
     os.environ.update(env)
     if stop_http:  # Its pages ask for no password, and the scheduler's show the same.
@@ -123,6 +127,8 @@ def _prepare(env: dict[str, str], stacks: Path | None, stop_http: bool) -> Worke
         worker.loop.add_callback(worker.http_server.close_all_connections)
     if stacks:
         dump_stacks_on_signal(stacks, f"worker-{worker.name}")
+    memory = worker.memory_manager.memory_limit or psutil.virtual_memory().total
+    threads.allow(cores or worker.state.nthreads, memory)
     gpus = visible_gpus() if installed("cupy") else []
     return Worker(
         address=worker.address,
@@ -132,7 +138,7 @@ def _prepare(env: dict[str, str], stacks: Path | None, stop_http: bool) -> Worke
         pid=os.getpid(),
         born=psutil.Process().create_time(),
         threads=worker.state.nthreads,
-        memory_limit=worker.memory_manager.memory_limit or psutil.virtual_memory().total,
+        memory_limit=memory,
         gpu=gpus[0] if gpus else None,
         pinned_to_gpu="CUDA_VISIBLE_DEVICES" in os.environ,
         pooled=pool_bytes() if gpus else 0,

@@ -29,6 +29,11 @@ def resident_bytes(compute: Compute) -> int:
     return int(max(0, spare) * _RESIDENT_SHARE[compute.plan.device])
 
 
+def reads_ahead(compute: Compute) -> bool:
+    """Whether there is room for several more blocks on their way."""
+    return resident_bytes(compute) >= 4 * _WORKING_BLOCKS * block_bytes(compute)
+
+
 def block_bytes(compute: Compute) -> int:
     return _portion(compute, 12, _LARGEST_BLOCK[compute.plan.device])
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from tempfile import NamedTemporaryFile
@@ -11,6 +12,10 @@ import cupy
 import numpy as np
 
 from relight.core.arrays import Array
+from relight.core.errors import StorageError
+from relight.core.fingerprints import fingerprint
+from relight.store.folder import Folder
+from relight.store.home import relight_home
 
 Launch = Callable[..., None]
 
@@ -77,8 +82,16 @@ def _module(file: str, macros: str, device: int) -> Any:
     source = macros + _read(_ROOT / "compute/common.cuh") + _read(_ROOT / file)
     if "#define HOPPER 1" not in macros:
         return cupy.RawModule(code=source, options=("--std=c++17",))
+    cached = Folder(relight_home() / "kernels")
+    name = f"{fingerprint(source, cupy.cuda.nvrtc.getVersion())}.cubin"
+    if cached.exists(name):
+        content = cached.read(name)
+    else:
+        content = _compile_for_hopper(source)
+        with suppress(StorageError):
+            cached.write(name, content)
     with NamedTemporaryFile(suffix=".cubin") as binary:
-        binary.write(_compile_for_hopper(source))
+        binary.write(content)
         binary.flush()
         module = cupy.RawModule(path=binary.name)
         module.compile()

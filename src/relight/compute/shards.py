@@ -7,15 +7,18 @@ allows and loads the rest again on every pass.
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
+from concurrent import futures
 from functools import partial, reduce
 from typing import Any, Generic, Protocol, Self, TypeVar
 
 from distributed import Future
 
 from relight.cluster.compute import Compute
+from relight.core.parallel import MOST_AHEAD, threads
 
 # A longer pass is split into several tasks, so that it shows progress.
 TASK_SECONDS = 3.0
+_background = futures.ThreadPoolExecutor(MOST_AHEAD + 1, "relight-ahead")
 
 
 class Part(Protocol):
@@ -28,7 +31,11 @@ T = TypeVar("T")
 
 
 class Shard(Generic[P]):
-    def __init__(self, loaders: Sequence[Callable[[], P]], budget: int) -> None:
+    def __init__(
+        self, loaders: Sequence[Callable[[], P]], budget: int, concurrent: bool = False
+    ) -> None:
+        self._concurrent = concurrent
+        self._early: dict[int, futures.Future[P]] = {}
         self._loaders = loaders
         self._budget = budget
         self._kept: dict[int, P] = {}
@@ -36,35 +43,62 @@ class Shard(Generic[P]):
 
     def __reduce__(self) -> tuple[type[Self], tuple[Any, ...]]:
         # When Dask spills a shard, the memory is freed and nothing big is written.
-        return type(self), (self._loaders, self._budget)
+        return type(self), (self._loaders, self._budget, self._concurrent)
 
     def __len__(self) -> int:
         return len(self._loaders)
 
     def __getitem__(self, index: int) -> P:
-        if index in self._kept:
-            return self._kept[index]
-        part = self._loaders[index]()
-        if self._kept_bytes + part.nbytes <= self._budget:
-            self._kept[index] = part
-            self._kept_bytes += part.nbytes
-        return part
+        if index not in self._kept:
+            self._load_from(index)
+        return self._kept[index] if index in self._kept else self._early.pop(index).result()
+
+    def _load_from(self, index: int) -> None:
+        """The parts after it load meanwhile, since they are usually wanted next."""
+        ahead = threads.ahead if self._concurrent else 0
+        wanted = [
+            at for at in range(index, min(index + ahead + 1, len(self))) if at not in self._kept
+        ]
+        self._early = {
+            at: self._early.get(at) or _started(self._loaders[at], ahead) for at in wanted
+        }
+        if self._kept_bytes + (size := self._early[index].result().nbytes) <= self._budget:
+            self._kept[index], self._kept_bytes = (
+                self._early.pop(index).result(),
+                self._kept_bytes + size,
+            )
 
     def __iter__(self) -> Iterator[P]:
         return (self[index] for index in range(len(self)))
+
+
+def _started(load: Callable[[], P], in_background: int) -> "futures.Future[P]":
+    if in_background:
+        return _background.submit(load)
+    done: futures.Future[P] = futures.Future()
+    done.set_result(load())
+    return done
 
 
 class Shards(Generic[P]):
     """The driver's handle on the workers' shards. Dropping it frees their memory."""
 
     def __init__(
-        self, compute: Compute, runs: Sequence[Sequence[Callable[[], P]]], budget: int
+        self,
+        compute: Compute,
+        runs: Sequence[Sequence[Callable[[], P]]],
+        budget: int,
+        *,
+        concurrent: bool = False,
     ) -> None:
-        """`runs` holds each worker's loaders. A worker with none gets no shard."""
+        """`runs` holds each worker's loaders. A worker with none gets no shard.
+
+        `concurrent` lets a worker call the next few while it works on a part.
+        """
         self.compute = compute
         self.lengths = {w: len(run) for w, run in zip(compute.workers, runs, strict=True) if run}
         self.futures: dict[str, Future[Any]] = {
-            worker: submit(compute, worker, "shard", partial(Shard, run, budget))
+            worker: submit(compute, worker, "shard", partial(Shard, run, budget, concurrent))
             for worker, run in zip(compute.workers, runs, strict=True)
             if run
         }

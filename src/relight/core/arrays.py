@@ -16,7 +16,7 @@ Array = Any
 """A NumPy or CuPy array, or a CSR matrix from SciPy or CuPy."""
 
 _SCRATCH_BYTES = {"cpu": 2**23, "gpu": 2**28}
-_PINNED_BYTES = 2**23
+PINNED_BYTES = 2**23
 
 
 def device_of(x: Array) -> Device:
@@ -70,17 +70,17 @@ def _upload(x: Array) -> Array:
     """Threads fill small pinned buffers, since one core copies far slower than the bus."""
     import cupy
 
-    if x.nbytes <= 4 * _PINNED_BYTES:
+    if x.nbytes <= 4 * PINNED_BYTES:
         return cupy.asarray(x)
     result = cupy.empty(x.shape, x.dtype)
     source = x.reshape(-1).view(np.uint8)
-    pieces = list(spans(len(source), _PINNED_BYTES))
+    pieces = list(spans(len(source), PINNED_BYTES))
     threads = min(8, len(os.sched_getaffinity(0)))
     cupy.cuda.get_current_stream().synchronize()  # earlier kernels may still use this memory
 
     def send(thread: int) -> None:
         with result.device:
-            staging, stream = _pinned_bytes(), cupy.cuda.Stream(non_blocking=True)
+            staging, stream = pinned_bytes(), cupy.cuda.Stream(non_blocking=True)
             for piece in pieces[thread::threads]:
                 size = piece.stop - piece.start
                 staging[:size] = source[piece]
@@ -114,15 +114,15 @@ def _staged(x: Array) -> Iterator[tuple[Array, Any]]:
     if device_of(x) == "cpu":
         yield content, None
         return
-    staging = _pinned_bytes()
+    staging = pinned_bytes()
     for piece in spans(len(content), len(staging)):
         yield staging[: piece.stop - piece.start], content.data + piece.start
 
 
-def _pinned_bytes() -> Array:
+def pinned_bytes() -> Array:
     import cupy
 
-    return np.frombuffer(cupy.cuda.alloc_pinned_memory(_PINNED_BYTES), np.uint8, _PINNED_BYTES)
+    return np.frombuffer(cupy.cuda.alloc_pinned_memory(PINNED_BYTES), np.uint8, PINNED_BYTES)
 
 
 def as_floats(x: Array, device: Device) -> Array:

@@ -23,6 +23,8 @@ class EngineTraits:
     """An engine that needs no collective, and that can stream."""
     modules: tuple[str, ...] = ()
     """What its workers import."""
+    warm: tuple[str, ...] = ()
+    """Its own modules, which are worth importing early."""
     needs_ucx: bool = False
     takes_sparse: bool = True
 

@@ -15,6 +15,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
+from relight.core.arrays import is_sparse, to_device
 from relight.core.plan import Device
 from relight.data.spec import DateOrder
 
@@ -117,12 +118,30 @@ class Batch:
     split: NDArray[np.float64] | None = None
     """If asked for, a hash in [0, 1) per row. Rows below `test_fraction` are held out."""
 
+    @property
+    def stop(self) -> int:
+        return self.start + int(self.features.shape[0])
+
+    def part(self, start: int, stop: int, device: Device, *, split: bool) -> "Batch":
+        """Some of its rows. They share its memory, unless they are sparse or change device."""
+        rows, whole = slice(start - self.start, stop - self.start), (self.start, self.stop)
+        columns = (self.features, self.target, self.ids, self.usable, self.split if split else None)
+        parts: list[Any] = [
+            each if each is None or (start, stop) == whole else each[rows] for each in columns
+        ]
+        x, *rest = parts
+        return Batch(start, x if is_sparse(x) else to_device(x, device), *rest)
+
 
 class Block(ABC):
     """Rows `start` to `stop`. Small to pickle: it describes only the pieces that it covers."""
 
     start: int
     stop: int
+    concurrent: bool = False
+    """Whether it can be read while the blocks before it still are."""
+    worker: str | None = None
+    """The worker that may have its rows in memory."""
 
     @abstractmethod
     def read(self, device: Device = "cpu", *, split: bool = False) -> Batch: ...

@@ -1,18 +1,19 @@
 """Scanned files as one run of rows."""
 
+import sys
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from itertools import accumulate, groupby
+from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
-import pyarrow as pa
 
-from relight.core.arrays import to_device
-from relight.core.errors import InputError
+from relight.core.errors import InputError, OutageError
+from relight.core.parallel import threads
 from relight.core.plan import Device
 from relight.data.base import Batch, Block, Dataset
 from relight.data.names import MATRIX
+from relight.data.readers.files import DataFile
 from relight.data.readers.pieces import Findings, Piece, Raw
 from relight.data.schema.encoder import Encoder
 from relight.data.schema.new_schema import Understanding
@@ -25,29 +26,30 @@ class FileBlock(Block):
     spans: list[tuple[Piece, int, int]]
     encoder: Encoder
 
+    def __post_init__(self) -> None:
+        self.concurrent = all(piece.concurrent() for piece, _, _ in self.spans)
+
     def read(self, device: Device = "cpu", *, split: bool = False) -> Batch:
+        files = list(dict.fromkeys(piece.file for piece, _, _ in self.spans))
+        runs = [[span] for span in self.spans] if self.concurrent else [self.spans]
+        feeds = [(sum(stop - start for _, start, stop in run), self._steps(run)) for run in runs]
         try:
-            batch = self.encoder.encode(
-                self._steps(), self.start, self.stop - self.start, split=split
-            )
+            return self.encoder.encode(feeds, self.start, device, split=split)
         except InputError as error:
-            files = list(dict.fromkeys(str(piece.file) for piece, _, _ in self.spans))
-            if any(file in str(error) for file in files):
+            if any(str(file) in str(error) for file in files):
                 raise
             where = files[0] if len(files) == 1 else f"{files[0]} to {files[-1]}"
             raise InputError(f"{where}: {error}") from None
-        pa.default_memory_pool().release_unused()
-        if self.encoder.sparse:
-            return batch
-        return replace(batch, features=to_device(batch.features, device))
+        finally:
+            threads.release_memory()
+            if not isinstance(sys.exception(), OutageError):
+                threads.map(DataFile.verify, files)  # A change explains any other error, too.
 
-    def _steps(self) -> Iterator[tuple[Raw, frozenset[str]]]:
-        columns = self.encoder.columns
-        for file, spans in groupby(self.spans, key=lambda span: span[0].file):
-            with file.reading():
-                for piece, start, stop in spans:
-                    for raw in piece.read(start, stop, columns):
-                        yield raw, piece.decimal_commas()
+    def _steps(self, spans: list[tuple[Piece, int, int]]) -> Iterator[tuple[Raw, frozenset[str]]]:
+        for piece, start, stop in spans:
+            with piece.file.reading(verify=False):
+                for raw in piece.read(start, stop, self.encoder.columns):
+                    yield raw, piece.decimal_commas()
 
 
 class FileDataset(Dataset):

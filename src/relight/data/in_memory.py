@@ -37,7 +37,7 @@ def batch_from(table: Any, schema: Schema) -> Batch:
     rows, findings = table.shape[0], Findings()
     findings.observe(raw, stored.ask, lambda row: f"row {row:,}")
     encoder = Encoder(stored.understand(findings, whole=True), findings.ids)
-    return encoder.encode([(raw, frozenset())] if rows else [], 0, rows, split=False)
+    return encoder.encode([(rows, [(raw, frozenset())])] if rows else [], 0, "cpu", split=False)
 
 
 def _matrix(table: Any) -> Any:

@@ -31,15 +31,21 @@ def open_source(job: Job, precedent: Schema | None = None) -> Source:
     return open_for_training(job.data, needs, job.test_fraction, precedent)
 
 
+def check_model(job: Job) -> None:
+    declaration_of(job.model).check(job.model, None)
+
+
 def prepare_training(
-    job: Job, drill: str | None = None, precedent: Schema | None = None
+    job: Job, drill: str | None = None, precedent: Schema | None = None, *, hurried: bool = False
 ) -> Training:
+    """`hurried` leaves `check_model`, which may import a large library, to the caller."""
     job, declared = fill_dates(job), declaration_of(job.model)
     if drill and job.cluster.attached:
         raise InputError("drill: Relight harms no cluster that it did not start.")
     fault = Drill.parse(drill) if drill else None
     job.cluster.check()
-    declared.check(job.model, None)
+    if not hurried:
+        check_model(job)
     source = open_source(job, precedent)
     check_output(job.output.path, source.paths)
     schema, parameters = source.schema, model_settings(job.model)
@@ -76,7 +82,9 @@ def work_for(
     layout = {"path", "predictions", "chunk_rows"}
     output = job.output.model_dump(exclude=layout, exclude_defaults=True)
     tables = {"the data": source.contents, "data": _data_settings(job), "output": output}
-    engines = sorted(declaration_of(job.model).engines, key=lambda e: e.name != job.model.engine)
+    declared = declaration_of(job.model).engines.items()
+    engines = [replace(each, warm=(path.partition(":")[0],)) for each, path in declared]
+    engines.sort(key=lambda each: each.name != job.model.engine)
     notices = []
     if source.schema.sparse and not engines[0].takes_sparse:
         notices.append(f"The {engines.pop(0).name} engine is left out: it takes no sparse data.")

@@ -18,6 +18,8 @@ from relight.store.folder import Folder
 if TYPE_CHECKING:
     import pandas as pd
 
+    from relight.compute.resident import Resident
+
 
 @dataclass(frozen=True)
 class Step:
@@ -137,6 +139,11 @@ class Engine(ABC):
 
     def __init__(self, compute: Compute) -> None:
         self.compute = compute
+        self.in_memory: Resident | None = None
+
+    def reading(self, dataset: Dataset) -> Dataset:
+        """The same rows, from the workers' memory as far as they are there."""
+        return self.in_memory if self.in_memory and self.in_memory.original is dataset else dataset
 
     @abstractmethod
     def fit(self, request: FitRequest) -> Fit: ...
@@ -149,5 +156,6 @@ class Engine(ABC):
     def predictor(self, model: Model, dataset: Dataset, *, own_rows: bool) -> Predictor:
         """`own_rows` says that the data set is the one that the model was fitted on."""
 
-    def close(self) -> None:  # noqa: B027
+    def close(self) -> None:
         """Release what is resident on the workers."""
+        self.in_memory = None

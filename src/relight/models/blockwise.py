@@ -6,6 +6,7 @@ from typing import Any
 
 from relight.cluster.compute import Compute
 from relight.compute import budget
+from relight.compute.resident import Resident
 from relight.compute.rows import Rows, View, read_rows
 from relight.compute.scaling import ColumnStats
 from relight.compute.shards import Shards, contiguous_runs
@@ -13,6 +14,9 @@ from relight.core.errors import InputError
 from relight.core.plan import Device
 from relight.data.base import Block, Dataset
 from relight.models.base import CheckpointPace, Engine, Model, Predictor
+
+MOST_COPIES = 3
+"""The rows as they were read, as a fit uses them, and as a search has prepared them."""
 
 
 class BlockwiseEngine(Engine):
@@ -30,12 +34,19 @@ class BlockwiseEngine(Engine):
         """How a worker prepares a block."""
         return read_rows(block, view, device)
 
-    def runs(self, dataset: Dataset) -> list[list[Block]]:
-        """Each worker's blocks."""
+    def runs(self, dataset: Dataset, *, shared: bool = False) -> list[list[Block]]:
+        """Each worker's blocks. `shared` says that the parts made of them will be no copies."""
+        if self.in_memory and self.in_memory.original is dataset:
+            return self.in_memory.runs
         blocks = dataset.blocks(budget.block_rows(self.compute, dataset))
         blocks = [block for block in blocks if block.stop > block.start]
         sizes = [block.stop - block.start for block in blocks]
-        return contiguous_runs(blocks, sizes, len(self.compute.workers))
+        runs = contiguous_runs(blocks, sizes, len(self.compute.workers))
+        room = budget.resident_bytes(self.compute) - self.reserved
+        if self.in_memory or not (shared or self._share(dataset) * MOST_COPIES <= room):
+            return runs
+        self.in_memory = Resident(self.compute, dataset, runs, room)
+        return self.in_memory.runs
 
     def shards(self, dataset: Dataset, view: View, *, keep: bool = True) -> Shards[Any]:
         """The data set on the workers. Without `keep`, blocks read for it are not retained."""
@@ -43,26 +54,37 @@ class BlockwiseEngine(Engine):
             return self._resident[2]
         if not keep:
             return self.place(self.runs(dataset), view)
-        self._resident = None
-        room = budget.resident_bytes(self.compute) - self.reserved
-        self._resident = dataset, view, self.place(self.runs(dataset), view, room)
+        self._resident, room = None, budget.resident_bytes(self.compute) - self.reserved
+        on_host = dataset.schema.sparse and self.device == "gpu"
+        shared = view == View() and dataset.schema.missing != "drop" and not on_host
+        if self._share(dataset) * MOST_COPIES > room:
+            self.in_memory = None
+        runs = self.runs(dataset, shared=shared)
+        self._resident = dataset, view, self.place(runs, view, room)
         return self._resident[2]
 
     def place(self, runs: list[list[Block]], view: View, room: int = 0) -> Shards[Any]:
         loaders = [[partial(self.read, block, view, self.device) for block in run] for run in runs]
-        return Shards(self.compute, loaders, room)
+        concurrent = all(block.concurrent for run in runs for block in run)
+        return Shards(
+            self.compute, loaders, room, concurrent=concurrent and budget.reads_ahead(self.compute)
+        )
+
+    def _share(self, dataset: Dataset) -> float:
+        return dataset.rows * (dataset.row_bytes + budget.ROW_OVERHEAD) / len(self.compute.workers)
 
     def stats(self, dataset: Dataset, view: View, *, keep: bool = True) -> ColumnStats:
         return self.shards(dataset, view, keep=keep).fold(Rows.stats, ColumnStats.merge)
 
     def row_by_row(self, model: Model, dataset: Dataset, width: int, outputs: int) -> Predictor:
         """A predictor for a model that compares each row with `width` vectors."""
-        self.close()
+        self._resident = None
         work = width * len(model.schema.features)
         rows = budget.chunk_rows(self.compute, dataset.row_bytes + 16 * outputs, work)
         return Predictor(partial(model.apply, device=self.device), on_worker=True, chunk_rows=rows)
 
     def close(self) -> None:
+        super().close()
         self._resident = None
 
 

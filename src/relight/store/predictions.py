@@ -38,7 +38,11 @@ class Predictions:
         if table.num_rows != rows[1] - rows[0]:
             raise RelightError(f"{table.num_rows} predictions for rows {rows[0]} to {rows[1]}")
         with self.folder.create(_name(rows)) as file:
-            pq.write_table(table, file, use_dictionary=_repetitive_columns(table))
+            # Fractions do not compress, and trying costs more than the rest of the write.
+            others = [each.name for each in table.schema if not pa.types.is_floating(each.type)]
+            coded = [name for name in others if name == "prediction"]
+            packed = {each: "snappy" if each in others else "none" for each in table.column_names}
+            pq.write_table(table, file, use_dictionary=coded, compression=packed)
             if self.run.read(WRITER).decode() != self.token:
                 raise RelightError("A later attempt has taken over these predictions.")
 
@@ -89,8 +93,3 @@ def unfinished(wanted: Iterable[Rows], finished: list[Rows]) -> list[Rows]:
 
 def _name(rows: Rows) -> str:
     return f"part-{rows[0]:012}-{rows[1]:012}.parquet"
-
-
-def _repetitive_columns(table: pa.Table) -> list[str]:
-    """Trying a dictionary on distinct numbers costs more than the rest of the write."""
-    return ["prediction"] if "prediction" in table.column_names else []

@@ -1,8 +1,14 @@
 """All that work has of its supervisor, during one attempt."""
 
+import uuid
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
 from typing import TypeVar
+
+import cloudpickle
 
 from relight.cluster.compute import Compute
 from relight.core.events import (
@@ -14,6 +20,7 @@ from relight.core.events import (
     Resumed,
     StageEntered,
 )
+from relight.core.parallel import threads
 from relight.core.plan import Plan
 from relight.store.bundle import Bundle
 from relight.store.checkpoints import Checkpoint, Checkpoints
@@ -31,6 +38,8 @@ class Context:
 
     compute: Compute
     """The client and the workers. Provisioning sets it."""
+    memory: Path | None = None
+    """A private folder whose files pass from attempt to attempt."""
 
     def __init__(
         self, work: Work, plan: Plan, folder: Folder, send: Callable[[Event], None]
@@ -66,10 +75,31 @@ class Context:
         if step > 0:
             self.rehearse("fit")
 
+    def once(self, key: str, make: Callable[[], R]) -> R:
+        """What `make` returns, which later attempts of this run get without calling it."""
+        if self.memory is None:
+            return make()
+        if not (path := self.memory / key).exists():
+            (whole := path.with_suffix(".partial")).write_bytes(cloudpickle.dumps(make()))
+            whole.rename(path)
+        value: R = cloudpickle.loads(path.read_bytes())
+        return value
+
     def map(self, function: Callable[[T], R], items: Sequence[T], /) -> list[R]:
-        client = self.compute.client
-        futures = client.map(function, list(items), workers=self.compute.workers, pure=False)
-        return list(client.gather(futures))
+        """Each worker takes a run of the items, as it does of rows, and all its threads work."""
+        compute, size = self.compute, 1 if self.compute.threads == 1 else 2 * self.compute.threads
+        edges = [len(items) * at // len(compute.workers) for at in range(len(compute.workers) + 1)]
+        futures = [
+            compute.client.submit(
+                partial(_in_threads, function, items[at : min(at + size, stop)]),
+                key=f"map-{uuid.uuid4().hex}",
+                workers=[worker],
+                priority=-at,
+            )
+            for worker, (start, stop) in zip(compute.workers, pairwise(edges), strict=True)
+            for at in range(start, stop, size)
+        ]
+        return [result for results in compute.client.gather(futures) for result in results]
 
     def rehearse(self, moment: str) -> None:
         """Fire the drill, if it is for this moment."""
@@ -79,3 +109,7 @@ class Context:
             fault, self.drill = self.drill.fault, None
             self.send(DrillFired(fault=fault))
             inject(fault, self.compute)
+
+
+def _in_threads(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    return threads.map(function, items)

@@ -34,6 +34,7 @@ def supervised(
             from prefect import flow
 
             from relight.supervisor.loop import supervise
+            from relight.supervisor.record.outcome import Outcome
             from relight.supervisor.server.launch import prefect_session
 
             bound, values = partial(function, *arguments, **named), list[R]()
@@ -49,10 +50,13 @@ def supervised(
 
             def run() -> None:
                 supervise(
-                    work, partial(_steps, bound), conclude=lambda value, *_: values.append(value)
+                    work,
+                    partial(_steps, bound),
+                    Outcome(work.name),
+                    conclude=lambda value, *_: values.append(value),
                 )
 
-            with prefect_session(meanwhile=[]):
+            with prefect_session():
                 flow(name=work.name, persist_result=False)(Unshipped(run).__call__)()
             return values[0]
 

@@ -32,11 +32,14 @@ class KnownPlan:
             preferred.model_dump(),
         )
         self._folder = Folder(relight_home() / "plans")
+        self._checkup = work.checkup is not None
         self._name = f"{key[:16]}.json"
 
     def recall(self) -> Detour | None:
         try:
-            return Detour.model_validate_json(self._folder.read(self._name))
+            return (
+                None if self._checkup else Detour.model_validate_json(self._folder.read(self._name))
+            )
         except (OSError, ValidationError):
             return None
 

@@ -19,6 +19,7 @@ from relight.diagnosis.diagnose import diagnose
 from relight.store.folder import Folder
 from relight.store.run_folder import RunFolder
 from relight.supervisor.attempt.order import Order
+from relight.supervisor.attempt.standby import AttemptProcess
 from relight.supervisor.attempt.watch import run_attempt
 from relight.supervisor.context import Context
 from relight.supervisor.first_plan import first_plan
@@ -27,7 +28,7 @@ from relight.supervisor.known_plans import Detour, KnownPlan
 from relight.supervisor.policy import Limits, decide
 from relight.supervisor.record import run_states
 from relight.supervisor.record.journal import Journal
-from relight.supervisor.record.outcome import attempt_context
+from relight.supervisor.record.outcome import Outcome, attempt_context
 from relight.supervisor.record.recording import recorded
 from relight.supervisor.verdict import fallback_notice, lasting_fault, verdict
 from relight.supervisor.work import Work
@@ -46,7 +47,7 @@ def _keep_metrics(metrics: Any, _: Folder, result: Result) -> None:
 def supervise(
     work: Work,
     steps: Callable[[Context], T],
-    listener: Listener | None = None,
+    outcome: Outcome,
     conclude: Callable[[T, Folder, Result], None] = _keep_metrics,
 ) -> Result:
     """Call this from a flow. Raises RunFailedError, with the result, if the work cannot be done.
@@ -55,10 +56,10 @@ def supervise(
     """
     limits = Limits(work.cluster, work.recovery, work.engines, this_machine())
     preferred, notices = first_plan(work.cluster, work.engines[0], limits.machine)
-    known = KnownPlan(work, preferred)
-    detour = known.recall() if work.checkup is None else None
+    detour = (known := KnownPlan(work, preferred)).recall()
     plan = detour.plan if detour else preferred
-    with _attempts_at(work, preferred, [*notices, *work.notices], listener) as attempts:
+    with _attempts_at(work, preferred, [*notices, *work.notices], outcome.hear) as attempts:
+        attempts.standby = outcome.standby
         journal, result = attempts.journal, attempts.journal.result
         while failure := attempts.make(steps, plan):
             decision = decide(result.attempts, limits._replace(machine=this_machine()))
@@ -89,6 +90,8 @@ class _Attempts:
         self.run, self.journal = run, journal
         self._work, self._locks = work, locks
         self.value: Any = None
+        self.standby: AttemptProcess | None = None
+        self._memory: dict[str, bytes] = {}
 
     def make(self, steps: Callable[[Context], Any], plan: Plan) -> Diagnosis | None:
         """Run an attempt, watch it and tear it down. Returns why it failed, if it did."""
@@ -99,8 +102,10 @@ class _Attempts:
         stalls = sum(attempt.cause == "stall" for attempt in history)
         journal.start_attempt(plan)
         work = replace(self._work, drill=None) if journal.drilled else self._work
-        order = Order(work, steps, plan, len(history), self.run.workspace, attempt_context())
-        ending = run_attempt(order, journal.hear, self._locks, stalls)
+        order = Order(
+            work, steps, plan, len(history), self.run.workspace, attempt_context(), self._memory
+        )
+        ending = run_attempt(order, self._process(order), journal.hear, self._locks, stalls)
         failure: Diagnosis | None = None
         if not ending.succeeded:
             observed = ending.evidence.observed
@@ -117,8 +122,18 @@ class _Attempts:
 
     def probe_passes(self, plan: Plan) -> bool:
         """Check a plan that used to fail, on a cluster of its own."""
-        order = Order(self._work, only_checks, plan, 0, self.run.folder, attempt_context())
-        return run_attempt(order, lambda _: None, self._locks, 0).succeeded
+        order = Order(self._work, only_checks, plan, 0, self.run.folder, attempt_context(), {})
+        return run_attempt(order, self._process(order), lambda _: None, self._locks, 0).succeeded
+
+    def _process(self, order: Order) -> AttemptProcess:
+        standby, self.standby = self.standby, None
+        if standby and standby.plan == order.plan:
+            return standby
+        if standby:
+            standby.close()
+        return AttemptProcess(
+            order.work, order.plan, getattr(order.steps, "func", order.steps).__module__
+        )
 
 
 @contextmanager

@@ -4,7 +4,6 @@ import pyarrow.parquet as pq
 import pytest
 import scipy.sparse
 
-from relight.models.xgboost.frames import suits_dask_cudf
 from support.boosting import boost, mixed_table
 from support.engines import ArrayDataset, file_dataset
 
@@ -12,8 +11,7 @@ pytestmark = pytest.mark.gpu
 GPU = {"device": "gpu"}
 
 
-def test_digits_on_dask_cudf(gpu_client, tmp_path):
-    pytest.importorskip("dask_cudf")
+def test_digits(gpu_client, tmp_path):
     from sklearn.datasets import load_digits
 
     x, digit = load_digits(return_X_y=True)
@@ -21,7 +19,6 @@ def test_digits_on_dask_cudf(gpu_client, tmp_path):
     pq.write_table(pa.table({**columns, "digit": digit}), tmp_path / "digits.parquet")
     data = file_dataset(tmp_path / "digits.parquet", {"kind": "xgboost"}, target="digit")
     fitted = boost(gpu_client, data, tmp_path, on=GPU, rounds=30)
-    assert suits_dask_cudf(fitted.engine.compute, data.schema)
     assert fitted.metrics()["accuracy"] > 0.93
     assert (fitted.predictions(500)["prediction"].to_numpy() == digit).mean() > 0.98
 

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
@@ -17,24 +18,21 @@ from relight.cluster.processes import guard, rotating_log
 class Guard:
     """Leads a new process group. If this process dies first, it ends the group and tidies up."""
 
-    def __init__(
-        self,
-        *,
-        env: Mapping[str, str],
-        grace: float = 0,
-        locks: Sequence[int] = (),
-        if_orphaned: Sequence[str] = (),
-    ) -> None:
+    def __init__(self, *, env: Mapping[str, str], grace: float = 0) -> None:
+        self._line, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        with theirs:
+            self.process = subprocess.Popen(
+                [sys.executable, "-I", "-S", guard.__file__, str(grace)],
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                env=env,
+                process_group=0,
+            )
+
+    def entrust(self, if_orphaned: Sequence[str], locks: Sequence[int] = ()) -> None:
         """`locks` stay held until the group is gone. `if_orphaned` is the command that tidies."""
-        self.process = subprocess.Popen(
-            [sys.executable, "-I", "-S", guard.__file__, str(grace), *if_orphaned],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            env=env,
-            pass_fds=locks,
-            process_group=0,
-        )
+        socket.send_fds(self._line, [os.fsencode("\0".join(if_orphaned))], locks)
 
     @property
     def group(self) -> int | None:
@@ -44,7 +42,8 @@ class Guard:
     def dismiss(self) -> None:
         if self.group:
             os.killpg(self.group, signal.SIGKILL)
-            self.process.communicate()
+            self.process.wait()
+        self._line.close()
 
 
 class ProcessGroup:
@@ -57,13 +56,11 @@ class ProcessGroup:
         grace: float,
         rotate: bool = False,
         pass_fds: Sequence[int] = (),
-        locks: Sequence[int] = (),
-        if_orphaned: Sequence[str] = (),
     ) -> None:
         """`rotate` bounds the log of a command that may run for months."""
         self._grace = grace
         self._children: list[subprocess.Popen[bytes]] = []
-        self._guard = Guard(env=env, grace=grace, locks=locks, if_orphaned=if_orphaned)
+        self.guard = Guard(env=env, grace=grace)
         try:
             with self._rotating(log, env) if rotate else log.open("ab") as output:
                 self.process = subprocess.Popen(
@@ -73,10 +70,10 @@ class ProcessGroup:
                     stderr=output,
                     env=env,
                     pass_fds=pass_fds,
-                    process_group=self._guard.group,
+                    process_group=self.guard.group,
                 )
         except BaseException:
-            self._guard.dismiss()
+            self.guard.dismiss()
             raise
         self._children.append(self.process)
 
@@ -90,7 +87,7 @@ class ProcessGroup:
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             env=env,
-            process_group=self._guard.group,
+            process_group=self.guard.group,
         )
         self._children.append(writer)
         assert writer.stdin
@@ -103,7 +100,7 @@ class ProcessGroup:
         self.end()
 
     def members(self) -> list[int]:
-        return guard.members(self._guard.group) if self._guard.group else []
+        return guard.members(self.guard.group) if self.guard.group else []
 
     def any_stopped(self) -> bool:
         for pid in self.members():
@@ -120,10 +117,10 @@ class ProcessGroup:
 
     def end(self) -> None:
         try:
-            if self._guard.group:
-                guard.end_members(self._guard.group, self._grace)
+            if self.guard.group:
+                guard.end_members(self.guard.group, self._grace)
         finally:
-            self._guard.dismiss()
+            self.guard.dismiss()
             for child in self._children:
                 with suppress(subprocess.TimeoutExpired):
                     child.wait(5)

@@ -1,11 +1,12 @@
 """Leads a process group, and ends it when the process that started it is gone.
 
-Run as a script, with the standard library alone: `guard.py GRACE_SECONDS [COMMAND...]`. Its owner
-holds the other end of standard input. COMMAND runs afterwards, to tidy what the owner could not.
+Run as a script, with the standard library alone: `guard.py GRACE_SECONDS`. Standard input is a
+socket, on which its owner sends locks to hold, and a command that tidies what the owner could not.
 """
 
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -45,10 +46,12 @@ def _signal_members(group: int, number: int) -> None:
             os.kill(pid, number)
 
 
-def main(grace: float, command: list[str]) -> None:
+def main(grace: float) -> None:
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
-    sys.stdin.buffer.read()
+    owner, command = socket.socket(fileno=0), []
+    while message := socket.recv_fds(owner, 2**16, 250)[0]:
+        command = message.split(b"\0")
     end_members(os.getpid(), grace)
     os.closerange(3, 4096)  # The owner's locks, kept until nothing of its run could write.
     if command:
@@ -56,4 +59,4 @@ def main(grace: float, command: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(float(sys.argv[1]), sys.argv[2:])
+    main(float(sys.argv[1]))

@@ -93,10 +93,11 @@ class Profile:
             both = np.vstack([each for each in (self.huddled, other.huddled) if each is not None])
             self.huddled = both[:: 1 + (len(both) > 4 * SAMPLED_ROWS)]
         self.specimens = (self.specimens + other.specimens)[:SPECIMENS]
-        self.lengths += other.lengths
         for count in _COUNTS:
             setattr(self, count, getattr(self, count) + getattr(other, count))
-        self.dates += other.dates
+        if other.lengths or other.dates:
+            self.lengths += other.lengths
+            self.dates += other.dates
         self.any_dates += other.any_dates
         self.traits |= other.traits
         self.types |= other.types
@@ -104,11 +105,11 @@ class Profile:
         self.examples = other.examples | self.examples
         if len(self.widths) <= 1:
             self.bad, self.total = self.bad + other.bad, self.total + other.total
-        if self.labels is not None and other.labels is not None:
+        if self.labels is not None and other.labels:
             self.labels.update(other.labels)
         if other.labels is None or len(self.labels or ()) > MAX_CATEGORIES:
             self.labels = None
-        if self.levels is not None and other.levels is not None:
+        if self.levels is not None and other.levels:
             self.levels.update(other.levels)
         if other.levels is None or len(self.levels or ()) > MAX_CLASSES:
             self.levels = None
@@ -238,7 +239,14 @@ def _add_numbers(profile: Profile, numbers: values.Numbers, locate: Locate) -> N
 def _add_text(
     profile: Profile, column: pa.Array, name: str, notation: Notation, locate: Locate
 ) -> values.Numbers:
-    numbers, text = values.parse_numbers(column := values.plain(column), name, notation)
+    column = values.plain(column)
+    if look_like_dates(column) and (stamps := values.cast_or_none(column, pa.timestamp("us"))):
+        # Each is a date in the usual spelling, which spares the search for numbers.
+        profile.examples["number"] = _example(column, True, locate)
+        profile.traits.add("text")
+        _add_dates(profile, stamps, notation, locate)
+        return np.empty(0)
+    numbers, text = values.parse_numbers(column, name, notation)
     if text is column:
         profile.traits.add("plain")
     _add_numbers(profile, floats := values.to_floats(numbers), locate)

@@ -197,7 +197,13 @@ def as_numbers(column: pa.Array, name: str, notation: Notation) -> Numbers:
 def to_floats(column: pa.Array) -> Numbers:
     if (column := plain(column)).type not in (pa.float32(), pa.float64()):
         column = column.cast(pa.float64(), safe=False)
-    numbers: Numbers = column.to_numpy(zero_copy_only=False)
+    numbers: Numbers
+    if len(column) and not column.null_count:  # Unlike `to_numpy`, this keeps its thread running.
+        dtype = np.dtype(f"f{column.type.byte_width}")
+        numbers = np.frombuffer(column.buffers()[1], dtype, column.offset + len(column))
+        numbers.flags.writeable = False
+        return numbers[column.offset :]
+    numbers = column.to_numpy(zero_copy_only=False)
     return numbers
 
 

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from relight.core.errors import InputError
+from relight.core.parallel import threads
 from relight.data.columns.profile import Profile
 from relight.data.columns.values import cast_or_none, is_bytes, is_list, is_number, is_text, plain
 from relight.data.names import Names
@@ -37,7 +38,7 @@ FIRST_OUTPUTS = ("prediction", "pc_0", "neighbors")
 SPARK_TIME_UNIT = "us"  # In nanoseconds, years such as 9999 would wrap round.
 
 
-@lru_cache(maxsize=4)
+@lru_cache(maxsize=32)
 def _footer(file: DataFile) -> tuple[Any, pa.Schema]:
     with file.open() as stream:
         reader = pq.ParquetFile(stream, coerce_int96_timestamp_unit=SPARK_TIME_UNIT)
@@ -92,6 +93,9 @@ class RowGroups(Piece):
     step: int
     text_in_bytes: frozenset[str] = frozenset()
 
+    def concurrent(self) -> bool:
+        return True
+
     def own_columns(self, start: int, stop: int, columns: Sequence[str]) -> Iterator[Raw]:
         if not columns:
             yield {}
@@ -132,8 +136,12 @@ class RowGroups(Piece):
             )
             if step == self.step and set(columns) <= set(coded):  # As in a scan for categories.
                 step = max(step, min(8 * step, STEP_BYTES // (8 * len(columns))))
+            elif step == self.step and threads.count > 2:  # They would queue for the interpreter.
+                step *= 4
             for group in self.groups:
-                yield from reader.iter_batches(step, [group], list(columns), use_threads=False)
+                yield from reader.iter_batches(
+                    step, [group], list(columns), use_threads=threads.count > 1
+                )
 
 
 @dataclass

@@ -62,6 +62,10 @@ class Piece(ABC):
         """The columns that have them."""
         return frozenset()
 
+    def concurrent(self) -> bool:
+        """Whether it can be read while the pieces before it still are."""
+        return False
+
     def slow_to_start(self) -> bool:
         """Whether its first row costs a pass over the whole file."""
         return False
@@ -118,7 +122,9 @@ class Findings:
         self.notices += other.notices
         self.ids.add(other.ids)
         for name, profile in other.profiles.items():
-            self.profiles.setdefault(name, Profile()).add(profile)
+            if name not in self.profiles:
+                self.profiles[name] = Profile()
+            self.profiles[name].add(profile)
 
 
 class Part(ABC):

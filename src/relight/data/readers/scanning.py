@@ -3,9 +3,8 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-import pyarrow as pa
-
 from relight.core.errors import InputError
+from relight.core.parallel import threads
 from relight.data.base import Mapper, R, T
 from relight.data.readers.pieces import Ask, Findings, Part
 
@@ -19,7 +18,7 @@ def in_this_process(function: Callable[[T], R], items: Sequence[T], /) -> list[R
 def _scan_part(ask: Ask, part: Part) -> Findings:
     with part.file.reading():
         findings = part.scan(ask)
-    pa.default_memory_pool().release_unused()
+    threads.release_memory()
     return findings
 
 

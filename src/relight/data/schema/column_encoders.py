@@ -2,6 +2,7 @@
 
 import zlib
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby
 from typing import Any
 
@@ -16,11 +17,17 @@ from relight.data.columns.forms import read_form
 from relight.data.columns.labels import codes_of
 from relight.data.columns.values import Notation
 from relight.data.names import MATRIX, loose
-from relight.data.schema.hashing import Hashes, hash_range, hash_text, scramble, sum_runs
+from relight.data.schema.hashing import (
+    Hashes,
+    hash_numbers,
+    hash_range,
+    hash_text,
+    hash_values,
+    scramble,
+    sum_runs,
+)
 from relight.data.schema.roles import Origin
 from relight.data.spec import DateOrder
-
-HASHED_PER_STEP = 2**16
 
 
 @dataclass(frozen=True)
@@ -43,20 +50,14 @@ class Input:
         """A vector or a matrix, with a row for each of the column's."""
         return values.as_numbers(column, self.column, notation)
 
+    @cached_property
+    def weights(self) -> Hashes:
+        return hash_range(0, self.width, self.salt) | np.uint64(1)
+
     def hash(self, column: Any, encoded: Any, notation: Notation) -> Hashes:
-        """Of the values as float32, so that the format that they were saved in does not matter."""
-        weights = hash_range(0, self.width, self.salt) | np.uint64(1)
-        if not isinstance(encoded, np.ndarray):
-            return sum_runs(_bits(encoded.data) * weights[encoded.indices], encoded.indptr)
-        matrix, step = encoded.reshape(len(encoded), self.width), HASHED_PER_STEP // self.width + 1
-        return np.concatenate(
-            [_bits(matrix[at : at + step]) @ weights for at in range(0, len(matrix), step)]
-        )
-
-
-def _bits(numbers: Any) -> Hashes:
-    rounded = np.nan_to_num(numbers.astype(np.float32) + np.float32(0), nan=np.inf)
-    return scramble(rounded.view(np.uint32).astype(np.uint64))
+        if isinstance(encoded, np.ndarray):
+            return hash_numbers(encoded.reshape(len(encoded), self.width), self.weights)
+        return sum_runs(hash_values(encoded.data) * self.weights[encoded.indices], encoded.indptr)
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,18 @@
 """Turning columns, as files hold them, into a Batch."""
 
 import zlib
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from relight.core.arrays import array_module, module_for, to_host
+from relight.core.parallel import threads
+from relight.core.plan import Device
 from relight.data.base import Batch
 from relight.data.columns import values
 from relight.data.columns.forms import read_form
@@ -16,12 +20,22 @@ from relight.data.columns.labels import codes_of
 from relight.data.columns.profile import Profile
 from relight.data.columns.values import Notation
 from relight.data.readers.pieces import Raw, row_count
-from relight.data.schema.column_encoders import inputs_for
+from relight.data.schema.assembly import hash_rows, is_finite, place
+from relight.data.schema.column_encoders import CategoryInput, Input, inputs_for
 from relight.data.schema.hashing import Hashes, hash_range, hash_text, scramble, to_fraction
 from relight.data.schema.missing import missing_error
 from relight.data.schema.new_schema import Understanding
 
-TILE_BYTES = 2**20  # Columns are interleaved a tile at a time, which stays in the CPU's cache.
+Steps = Iterable[tuple[Raw, frozenset[str]]]
+"""Consecutive rows, each with its columns that have decimal commas."""
+Feed = tuple[int, Steps]
+
+
+@dataclass
+class _Step:
+    ids: pa.Array | None
+    sparse: Any = None
+    finite: bool = False
 
 
 class Encoder:
@@ -40,7 +54,9 @@ class Encoder:
         )
         self.any_case = bool(schema.target and schema.target.any_case)
         self.target_form = schema.target.form if schema.target else None
-        self.offsets = {at: f.offset for at, f in enumerate(schema.features) if f.offset}
+        offsets = np.array([feature.offset for feature in schema.features])
+        own = {each.first: offsets[each.first : each.first + each.width] for each in self.inputs}
+        self.offsets = {first: part for first, part in own.items() if part.any()}
         self.fills = np.array(
             [f.fill for f in schema.features] if self.missing == "fill" else [], self.dtype
         )
@@ -52,60 +68,56 @@ class Encoder:
         extra = filter(None, (self.target, self.id))
         return list(dict.fromkeys([*(entry.column for entry in self.inputs), *extra]))
 
-    def encode(
-        self, steps: Iterable[tuple[Raw, frozenset[str]]], start: int, rows: int, *, split: bool
-    ) -> Batch:
-        """`steps` are consecutive rows, each with its columns that have decimal commas."""
-        dense = np.empty((0 if self.sparse else rows, self.width), self.dtype)
-        target = np.empty(rows) if self.target else None
-        hashes = hash_range(start, start + rows) if split else None
-        sparse_parts, ids, at, finite = [], [], 0, not self.sparse
-        with np.errstate(over="ignore", invalid="ignore"):  # What overflows counts as infinite.
-            for raw, commas in steps:
-                notation = replace(self.notation, comma_columns=commas)
-                span = slice(at, at := at + row_count(raw))
-                encoded = [
-                    each.encode(*each.meant(raw[each.column], notation)) for each in self.inputs
-                ]
-                if self.sparse:
-                    sparse_parts.append(self._as_csr(encoded))
-                else:
-                    finite &= self._interleave(encoded, dense[span])
-                if self.target and target is not None:
-                    target[span] = self._target(raw[self.target], notation)
-                if self.id:
-                    ids.append(self._ids(raw[self.id]))
-                if hashes is not None:
-                    self._rehash(hashes[span], raw, encoded, notation)
-        features = self._stack(sparse_parts) if self.sparse else dense
-        return Batch(
-            start=start,
+    def encode(self, feeds: Sequence[Feed], start: int, device: Device, *, split: bool) -> Batch:
+        """Each feed gives the next so many rows. They are read at the same time."""
+        edges = [0, *accumulate(rows for rows, _ in feeds)]
+        rows, xp = edges[-1], module_for("cpu" if self.sparse else device)
+        whole = Batch(
+            start,
+            xp.empty((0 if self.sparse else rows, self.width), self.dtype),
+            target=np.empty(rows) if self.target else None,
+            split=np.empty(rows) if split else None,
+        )
+        filled = threads.map(
+            lambda at: self._fill(whole, edges[at], feeds[at][1]), range(len(feeds))
+        )
+        steps = [step for feed in filled for step in feed]
+        features = self._stack([step.sparse for step in steps]) if self.sparse else whole.features
+        ids = [step.ids for step in steps] or [pa.array([], self.id_type)]
+        finite = all(step.finite for step in steps)
+        return replace(
+            whole,
             features=features,
-            target=target,
-            ids=pa.concat_arrays(ids or [pa.array([], self.id_type)]) if self.id else None,
+            ids=pa.concat_arrays(ids) if self.id else None,
             usable=None if finite else self._handle_missing(features, start),
-            split=None if hashes is None else to_fraction(hashes),
         )
 
-    def _interleave(self, encoded: list[Any], out: Any) -> bool:
-        """Returns whether every value is finite, which is cheapest to see as they are written."""
-        step = max(1024, TILE_BYTES // out.strides[0])
-        vectors = []
-        for entry, part in zip(self.inputs, encoded, strict=True):
-            places = range(entry.first, entry.first + entry.width)
-            if any(place in places for place in self.offsets):
-                part = part - np.array([self.offsets.get(place, 0.0) for place in places])
-            if part.ndim == 1:
-                vectors.append((out[:, entry.first], part))
+    @np.errstate(over="ignore", invalid="ignore")  # What overflows counts as infinite.
+    def _fill(self, batch: Batch, at: int, steps: Steps) -> list[_Step]:
+        done = []
+        for raw, commas in steps:
+            notation = replace(self.notation, comma_columns=commas)
+            span = slice(at, at := at + row_count(raw))
+            encoded = [each.encode(*each.meant(raw[each.column], notation)) for each in self.inputs]
+            step, out = _Step(self._ids(raw[self.id]) if self.id else None), batch.features[span]
+            if self.sparse:
+                step.sparse = self._as_csr(encoded)
             else:
-                block = part if isinstance(part, np.ndarray) else part.toarray()
-                out[:, entry.first : entry.first + entry.width] = block
-        finite = True
-        for at in range(0, len(out), step):
-            for column, vector in vectors:
-                column[at : at + step] = vector[at : at + step]
-            finite = finite and bool(np.isfinite(out[at : at + step]).all())
-        return finite
+                place(list(map(self._shifted, self.inputs, encoded)), out)
+                step.finite = is_finite(out)
+            if self.target and batch.target is not None:
+                batch.target[span] = self._target(raw[self.target], notation)
+            if batch.split is not None:
+                first, stop = batch.start + span.start, batch.start + span.stop
+                batch.split[span] = to_fraction(
+                    self._hashes(first, stop, raw, encoded, out, notation)
+                )
+            done.append(step)
+        return done
+
+    def _shifted(self, entry: Input, part: Any) -> tuple[int, Any]:
+        offsets = self.offsets.get(entry.first)
+        return entry.first, part if offsets is None else part - offsets
 
     def _as_csr(self, encoded: list[Any]) -> Any:
         from scipy.sparse import csr_matrix
@@ -143,42 +155,49 @@ class Encoder:
         as_text = values.is_text(column.type) or values.is_text(self.id_type)
         return (values.as_text(column) if as_text else column).cast(self.id_type)
 
-    def _rehash(self, hashes: Hashes, raw: Raw, encoded: list[Any], notation: Notation) -> None:
-        """Replaces the hashes of positions, where the schema has something steadier."""
+    def _hashes(
+        self, start: int, stop: int, raw: Raw, encoded: list[Any], matrix: Any, notation: Notation
+    ) -> Hashes:
+        if self.split_by == "content":
+            hashes, weights = np.zeros(stop - start, np.uint64), np.zeros(self.width, np.uint64)
+            for entry, part in zip(self.inputs, encoded, strict=True):
+                if self.sparse or isinstance(entry, CategoryInput) or entry.first in self.offsets:
+                    hashes += entry.hash(raw[entry.column], part, notation)
+                else:  # The matrix holds the same values, and is quicker to hash as a whole.
+                    weights[entry.first : entry.first + entry.width] = entry.weights
+            return scramble(hashes + hash_rows(matrix, weights) if weights.any() else hashes)
+        hashes = hash_range(start, stop)
         if self.split_by == "id" and self.id:
             ids = values.plain(raw[self.id])
             text = ids if values.is_bytes(ids.type) else values.as_text(ids)
             np.copyto(hashes, hash_text(text), where=np.asarray(text.is_valid()))
-        elif self.split_by == "content":
-            hashes[:] = 0
-            for entry, part in zip(self.inputs, encoded, strict=True):
-                hashes += entry.hash(raw[entry.column], part, notation)
-            scramble(hashes)
+        return hashes
 
     def _handle_missing(self, features: Any, start: int) -> NDArray[np.bool_] | None:
         """Applies the schema's policy in place, and returns the usable rows if any are not."""
-        numbers = features.data if self.sparse else features.reshape(-1)
-        if not (bad := ~np.isfinite(numbers)).any():
+        numbers = features.data if self.sparse else features
+        xp = array_module(numbers)
+        if not (bad := ~xp.isfinite(numbers)).any():
             return None
-        numbers[bad] = np.nan
+        if self.missing == "fill":
+            xp.copyto(
+                numbers,
+                self.fills[features.indices] if self.sparse else xp.asarray(self.fills),
+                where=bad,
+            )
+            return None
+        xp.copyto(numbers, xp.nan, where=bad)
         if self.missing == "keep":
             return None
-        places = np.flatnonzero(bad)
         if self.sparse:
-            rows, columns = (
-                np.searchsorted(features.indptr, places, "right") - 1,
-                features.indices[places],
-            )
-        else:
-            rows, columns = np.divmod(places, self.width)
-        if self.missing == "fill":
-            numbers[places] = self.fills[columns]
-            return None
+            bad = type(features)((bad, features.indices, features.indptr), features.shape)
+        by_column, by_row = (np.asarray(to_host(bad.sum(axis=axis))).ravel() for axis in (0, 1))
         if self.missing == "drop":
-            return np.asarray(np.bincount(rows, minlength=features.shape[0]) == 0)
+            return np.asarray(by_row == 0)
         names = zlib.decompress(self.packed_names).decode().split("\0")
-        counts = dict(zip(names, np.bincount(columns).tolist(), strict=False))
-        raise missing_error(counts, f", in rows {start + rows[0]:,} to {start + rows[-1]:,} alone")
+        first, last = start + np.flatnonzero(by_row)[[0, -1]]
+        counts = dict(zip(names, by_column.tolist(), strict=True))
+        raise missing_error(counts, f", in rows {first:,} to {last:,} alone")
 
 
 def _id_type(ids: Profile) -> pa.DataType:

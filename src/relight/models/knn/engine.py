@@ -15,7 +15,7 @@ from relight.core.arrays import Array
 from relight.core.result import Metrics
 from relight.data.base import Dataset
 from relight.models.base import Fit, FitRequest, Model, Predictor, Step
-from relight.models.blockwise import BlockwiseEngine, CheckpointClock, require_rows
+from relight.models.blockwise import MOST_COPIES, BlockwiseEngine, CheckpointClock, require_rows
 from relight.models.knn.declaration import KNNSpec
 from relight.models.knn.files import SUBFOLDER, ReferenceFile, intact, stack, write_files
 from relight.models.knn.index import Index
@@ -110,7 +110,9 @@ class KNNEngine(BlockwiseEngine):
     def _index_of(self, model: KNNModel, *, whole: bool) -> Index:
         whole = whole and len(self.compute.workers) > 1
         if not (self._index and self._index[0] is model and self._index[1] == whole):
-            self._index = None
+            self._index, size = None, _PREPARED_SIZE * sum(file.size for file in model.files)
+            if size * MOST_COPIES > (MOST_COPIES - 1) * budget.resident_bytes(self.compute):
+                self.in_memory = None  # The index needs the room.
             self._index = model, whole, Index(self.compute, model, whole=whole)
         return self._index[2]
 
@@ -120,7 +122,8 @@ class KNNEngine(BlockwiseEngine):
         affordable = max(1, int(16 * budget.MIB / dataset.row_bytes))
         length = min(stride, affordable, math.ceil(_SAMPLE_ROWS / view.below))
         starts = range(0, dataset.rows, stride)
-        blocks = [dataset.block(start, min(start + length, dataset.rows)) for start in starts]
+        read = self.reading(dataset).block
+        blocks = [read(start, min(start + length, dataset.rows)) for start in starts]
         runs = contiguous_runs(blocks, [1] * len(blocks), len(self.compute.workers))
         return stack(self.place(runs, view).fold(_on_host, operator.add), "cpu")
 

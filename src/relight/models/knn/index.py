@@ -47,7 +47,12 @@ class Index:
             [partial(prepare, read, self.metric, self.device) for read in run]
             for run in readers(compute, model, whole=whole)
         ]
-        self._shards = Shards(compute, self._loaders, budget.resident_bytes(compute))
+        self._shards = Shards(
+            compute,
+            self._loaders,
+            budget.resident_bytes(compute),
+            concurrent=budget.reads_ahead(compute),
+        )
 
     def search(self, queries: Array, k: int) -> Neighbors:
         """From the driver, with every worker searching its share."""

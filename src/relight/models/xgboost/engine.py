@@ -1,21 +1,23 @@
 """Gradient-boosted trees on Dask workers, with CPUs or GPUs."""
 
+import math
 import uuid
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import replace
+from operator import getitem
 from typing import Any, Literal
 
 import numpy as np
 from distributed import Future, as_completed
 
 from relight.cluster.compute import Compute
+from relight.compute.resident import Resident
 from relight.core.errors import InputError
 from relight.core.plan import Device
 from relight.core.result import Metrics
-from relight.data.base import Dataset, Schema
+from relight.data.base import Dataset
 from relight.models.base import Engine, Fit, FitRequest, Model, Predictor, Step
 from relight.models.xgboost.declaration import XGBoostSpec
-from relight.models.xgboost.frames import load_frames, suits_dask_cudf
 from relight.models.xgboost.history import History
 from relight.models.xgboost.layout import (
     chunk_rows,
@@ -27,14 +29,7 @@ from relight.models.xgboost.layout import (
 from relight.models.xgboost.model import XGBoostModel, move_to_gpu
 from relight.models.xgboost.objectives import objective_of
 from relight.models.xgboost.params import Params, booster_params, try_params
-from relight.models.xgboost.rows import (
-    Role,
-    Split,
-    StreamedPart,
-    keep_test_rows,
-    load_part,
-    roles_present,
-)
+from relight.models.xgboost.rows import Role, Split, StreamedPart, load_parts, roles_present
 from relight.models.xgboost.scores import Scoring, merge_sums
 from relight.models.xgboost.serving import ServedModel, install_model
 from relight.models.xgboost.settings import Boosting
@@ -43,6 +38,7 @@ from relight.models.xgboost.training import pinned, train
 from relight.store.bundle import Bundle
 
 VALIDATION_FRACTION = 0.1
+MOST_LOADED_AT_ONCE = 8
 BASE_TIMEOUT_SECONDS = 180
 SLOWEST_BYTES_PER_SECOND = 50e6
 
@@ -51,10 +47,6 @@ Shares = dict[str, list[Any]]
 
 
 class XGBoostEngine(Engine):
-    def __init__(self, compute: Compute) -> None:
-        super().__init__(compute)
-        self._test_rows: dict[tuple[Dataset, float], Shares] = {}
-
     def fit(self, request: FitRequest) -> Fit:
         compute, spec, dataset = self.compute, request.spec, request.dataset
         assert isinstance(spec, XGBoostSpec)
@@ -108,8 +100,6 @@ class XGBoostEngine(Engine):
         )
         state = yield from train(compute.client, training, _without_empty_shares(shares, roles))
         self._review(training, state)
-        if split.test_fraction and not stream:
-            self._test_rows[dataset, split.test_fraction] = self._map(keep_test_rows, shares)
         return state
 
     def evaluate(self, model: Model, dataset: Dataset, test_fraction: float) -> Metrics:
@@ -118,27 +108,27 @@ class XGBoostEngine(Engine):
         rows = dataset.rows * (test_fraction or 1)
         scoring = Scoring.of(model.loss, rows, classification=classification)
 
-        def score(shares: Shares, role: Role) -> Metrics:
-            sums = self.compute.client.gather(_flat(self._map(served.score, shares, role, scoring)))
-            return merge_sums(sums, scoring, classification=classification)
+        def score(split: Split, role: Role) -> Metrics:
+            sums = [
+                pinned(self.compute.client, worker, served.score, part, role, scoring, turn=turn)
+                for worker, parts in self._parts(self.compute, dataset, split).items()
+                for turn, part in enumerate(parts)
+            ]
+            return merge_sums(
+                self.compute.client.gather(sums), scoring, classification=classification
+            )
 
         if test_fraction:
-            held_out = self._test_rows.get((dataset, test_fraction))
-            held_out = held_out or _parts(self.compute, dataset, Split(test_fraction))
-            if metrics := score(held_out, "test"):
+            if metrics := score(Split(test_fraction), "test"):
                 return metrics
             self.compute.notify("No row was held out, so the metrics come from training rows.")
-        return score(_parts(self.compute, dataset, Split(0.0)), "train")
+        return score(Split(0.0), "train")
 
     def predictor(self, model: Model, dataset: Dataset, *, own_rows: bool) -> Predictor:
         assert isinstance(model, XGBoostModel)
-        self.close()
         outputs, rounds = len(model.classes or ()) or 1, model.state.meta["rounds"]
         rows = chunk_rows(self.compute, dataset, outputs=outputs, rounds=rounds)
         return Predictor(self._serve(model).apply, on_worker=True, chunk_rows=rows)
-
-    def close(self) -> None:
-        self._test_rows.clear()
 
     def _review(self, training: Boosting, state: Bundle) -> None:
         if training.patience and not state.meta["best_round"]:
@@ -162,34 +152,44 @@ class XGBoostEngine(Engine):
         self, compute: Compute, dataset: Dataset, split: Split, stream: bool, waiting: Step
     ) -> Generator[Step, None, tuple[Shares, dict[str, set[Role]]]]:
         """Loading comes before the collective starts, so a slow reader times nobody out."""
-        shares = _parts(compute, dataset, split)
-        if not stream:
-            shares = self._keep_resident(shares, dataset.schema)
-            yield from _until_done(_flat(shares), waiting)
         wanted = ["train", "validation"] if split.validation_fraction else ["train"]
-        client = self.compute.client
+        client, blocks = self.compute.client, share_blocks(compute, dataset)
+        if not stream:
+            runs = [blocks.get(worker, []) for worker in compute.workers]
+            self.in_memory = Resident(compute, dataset, runs, math.inf)
+        shares = self._parts(compute, dataset, split)
+        if not stream:
+            # In order, since a reader that must go back starts its file or row group again.
+            size = min(compute.threads, MOST_LOADED_AT_ONCE)
+            groups = {
+                worker: [
+                    pinned(client, worker, load_parts, parts[at : at + size], wanted, turn=at)
+                    for at in range(0, len(parts), size)
+                ]
+                for worker, parts in shares.items()
+            }
+            yield from _until_done(_flat(groups), waiting)
+            shares = {
+                worker: [
+                    pinned(client, worker, getitem, group[at // size], at % size)
+                    for at in range(len(shares[worker]))
+                ]
+                for worker, group in groups.items()
+            }
         found = {
             worker: pinned(client, worker, roles_present, parts, wanted)
             for worker, parts in shares.items()
         }
         return shares, client.gather(found)
 
-    def _keep_resident(self, shares: Shares, schema: Schema) -> Shares:
-        if not suits_dask_cudf(self.compute, schema):
-            return self._map(load_part, shares)
+    def _parts(self, compute: Compute, dataset: Dataset, split: Split) -> Shares:
+        blocks = share_blocks(compute, dataset)
+        if self.in_memory and self.in_memory.original is dataset:
+            blocks = {str(run[0].worker): run for run in self.in_memory.runs if run}
+        device = compute.plan.device
         return {
-            worker: load_frames(self.compute.client, worker, parts, schema)
-            for worker, parts in shares.items()
-        }
-
-    def _map(self, function: Any, shares: Shares, *args: Any) -> Shares:
-        """In order, since a reader that must go back starts its file or row group again."""
-        return {
-            worker: [
-                pinned(self.compute.client, worker, function, part, *args, turn=turn)
-                for turn, part in enumerate(parts)
-            ]
-            for worker, parts in shares.items()
+            worker: [StreamedPart(each, split, device) for each in run]
+            for worker, run in blocks.items()
         }
 
     def _on_each_worker(self, function: Any, *args: Any) -> list[Future[Any]]:
@@ -214,13 +214,6 @@ def _until_done(futures: list[Future[Any]], waiting: Step) -> Iterator[Step]:
         if future.status != "finished":
             future.result()
         yield waiting
-
-
-def _parts(compute: Compute, dataset: Dataset, split: Split) -> Shares:
-    return {
-        worker: [StreamedPart(block, split, compute.plan.device) for block in blocks]
-        for worker, blocks in share_blocks(compute, dataset).items()
-    }
 
 
 def _prepare(trial: Params | None, device: Device) -> tuple[int, ...]:

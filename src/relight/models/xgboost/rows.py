@@ -2,17 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from relight.core.arrays import array_module, dense, is_sparse, to_device
+from relight.core.parallel import overlapped, threads
 from relight.core.plan import Device
 from relight.data.base import Batch, Block, Schema
 
 Role = Literal["train", "validation", "test"]
-ROLES: tuple[Role, ...] = ("train", "validation", "test")
 
 
 class Rows(NamedTuple):
@@ -30,10 +31,8 @@ class Split:
     def needs_hash(self) -> bool:
         return bool(self.test_fraction or self.validation_fraction)
 
-    def sort(self, batch: Batch) -> "ResidentPart":
-        return ResidentPart({role: self.select(batch, role) for role in ROLES})
-
-    def select(self, batch: Batch, role: Role) -> Rows:
+    def members(self, batch: Batch, role: Role) -> Rows:
+        """In place of their features, their positions; None if they are all the batch's rows."""
         target = labels(batch)
         wanted = np.isfinite(target)
         train_from = self.test_fraction + self.validation_fraction * (1 - self.test_fraction)
@@ -45,49 +44,64 @@ class Split:
         hashes = 0.0 if batch.split is None else batch.split
         wanted &= (low <= hashes) & (hashes < high)
         if wanted.all():
-            return Rows(as_float32(batch.features), target)
-        positions = array_module(batch.features).asarray(np.flatnonzero(wanted))
-        return Rows(as_float32(batch.features[positions]), target[wanted])
+            return Rows(None, target)
+        positions = np.flatnonzero(wanted)
+        return Rows(
+            array_module(batch.features).asarray(positions.astype(np.int32)), target[positions]
+        )
 
 
 @dataclass(frozen=True)
 class ResidentPart:
     """A block that stays in a worker's memory."""
 
-    by_role: dict[Role, Rows]
+    features: Any
+    members: dict[Role, Rows]
 
     def rows(self, role: Role) -> Rows:
-        return self.by_role[role]
+        positions, target = self.members[role]
+        x = self.features
+        if positions is not None:
+            x = x[positions] if is_sparse(x) else x.take(positions, axis=0)
+        return Rows(as_float32(x), target)
+
+    def target(self, role: Role) -> NDArray[np.float64]:
+        return self.members[role].target
 
 
 @dataclass(frozen=True)
 class StreamedPart:
-    """A block that is read again each time that it is needed."""
+    """A block that is read each time that it is needed, unless its worker has kept it."""
 
     block: Block
     split: Split
     device: Device
 
     def rows(self, role: Role) -> Rows:
-        return self.split.select(self.read(), role)
+        return self.load([role]).rows(role)
 
-    def read(self) -> Batch:
-        return self.block.read(self.device, split=self.split.needs_hash)
+    def target(self, role: Role) -> NDArray[np.float64]:
+        return self.load([role]).target(role)
+
+    def load(self, roles: Sequence[Role]) -> ResidentPart:
+        batch = self.block.read(self.device, split=self.split.needs_hash)
+        return ResidentPart(
+            batch.features, {role: self.split.members(batch, role) for role in roles}
+        )
 
 
 Part = ResidentPart | StreamedPart
 
 
-def load_part(part: StreamedPart) -> ResidentPart:
-    return part.split.sort(part.read())
-
-
-def keep_test_rows(part: ResidentPart) -> ResidentPart:
-    return ResidentPart({"test": part.rows("test")})
+def load_parts(parts: Sequence[StreamedPart], roles: Sequence[Role]) -> list[Part]:
+    ahead = len(parts) - 1 if all(part.block.concurrent for part in parts) else 0
+    return list(
+        overlapped((partial(part.load, roles) for part in parts), min(ahead, threads.count - 1))
+    )
 
 
 def roles_present(parts: Sequence[Part], roles: Sequence[Role]) -> set[Role]:
-    return {role for role in roles if any(len(part.rows(role).target) for part in parts)}
+    return {role for role in roles if any(len(part.target(role)) for part in parts)}
 
 
 def labels(batch: Batch) -> NDArray[np.float64]:

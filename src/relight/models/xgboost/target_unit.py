@@ -95,7 +95,7 @@ def sample_target(parts: Sequence[Part]) -> Floats:
     chosen = np.linspace(0, len(parts) - 1, min(len(parts), _SAMPLED_PARTS)).astype(int)
     sample = [np.empty(0)]
     for index in chosen:
-        if len(target := parts[index].rows("train").target):
+        if len(target := parts[index].target("train")):
             step = math.ceil(len(target) / _SAMPLED_ROWS)
             sample.append(np.append(target[::step], [target.min(), target.max()]))
     return np.concatenate(sample)

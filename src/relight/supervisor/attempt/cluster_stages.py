@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from relight.cluster import provision as provisioning
@@ -18,6 +18,8 @@ from relight.supervisor.attempt.monitor import Monitor
 from relight.supervisor.context import Context
 from relight.supervisor.server.passwords import given_password, kept_password
 from relight.supervisor.stage import stage
+
+_never_closed = ExitStack()
 
 
 @stage
@@ -35,7 +37,8 @@ def provision(context: Context, scratch: Path, *, after_fault: bool) -> None:
         after_fault=after_fault,
         scratch=scratch,
         notify=context.notify,
-        cleanup=context.cleanup,
+        # The supervisor ends a local cluster sooner than it would close by itself.
+        cleanup=_never_closed if spec.local else context.cleanup,
         passwords=() if spec.attached else _dashboard_passwords(),
     )
     context.compute, context.plan = cluster.compute, cluster.compute.plan

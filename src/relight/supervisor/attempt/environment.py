@@ -3,27 +3,34 @@
 import os
 from pathlib import Path
 
-from prefect.settings import get_current_settings
-
 from relight.cluster.evidence import NCCL_LOGS
 from relight.cluster.machine import local_threads
-from relight.supervisor.attempt.order import Order
+from relight.core.plan import Plan
 from relight.supervisor.server.process import NO_TELEMETRY
+from relight.supervisor.work import Work
 
 LONGEST_SOCKET_FOLDER = 64
 """Python makes Unix sockets below TMPDIR, and their paths are limited to 107 bytes."""
+FLOW_ENCODER = "fastapi.encoders"
+"""Prefect imports it only when a flow starts, which is when nothing else can go on."""
+KEEP_BUFFERS = {f"MALLOC_{name}_": str(2**25) for name in ("MMAP_THRESHOLD", "TOP_PAD")} | {
+    "MALLOC_TRIM_THRESHOLD_": str(2**27)
+}
+"""The threads that feed a GPU would spend their time faulting in pages that they just freed."""
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
 def helper_environment() -> dict[str, str]:
     """For a process that talks to this one's Prefect server."""
+    from prefect.settings import get_current_settings
+
     # PREFECT__ variables tie a process to the runner that started it. A helper is not that one.
     inherited = {key: value for key, value in os.environ.items() if not key.startswith("PREFECT__")}
     settings = get_current_settings().to_environment_variables(exclude_unset=True)
     return NO_TELEMETRY | inherited | settings
 
 
-def attempt_environment(order: Order, scratch: Path) -> dict[str, str]:
+def attempt_environment(work: Work, plan: Plan, scratch: Path) -> dict[str, str]:
     defaults = {"DASK_LOGGING__DISTRIBUTED": "warning", "PYTHONFAULTHANDLER": "1"}
     own = {
         # Its flow's log goes to the server. The console is for Dask and the native libraries.
@@ -31,21 +38,30 @@ def attempt_environment(order: Order, scratch: Path) -> dict[str, str]:
         "PYTHONUNBUFFERED": "1",
         "RAPIDS_NO_INITIALIZE": "1",
     }
-    if order.work.cluster.local:
+    if work.cluster.local:
         defaults |= {"NCCL_DEBUG": "WARN", "NCCL_SOCKET_IFNAME": "lo"}
-        own |= dict.fromkeys(THREAD_VARIABLES, str(local_threads(order.plan)))
+        defaults |= KEEP_BUFFERS if plan.device == "gpu" else {}
+        own |= dict.fromkeys(THREAD_VARIABLES, str(local_threads(plan)))
         own |= {"NCCL_DEBUG_FILE": str(scratch / NCCL_LOGS)}
         if len(os.fsencode(scratch)) <= LONGEST_SOCKET_FOLDER:
             own["TMPDIR"] = str(scratch)  # Then what a killed process leaves there is removed.
         else:
             own["TMPDIR"] = "/tmp"
-    return defaults | helper_environment() | own | order.plan.env
+    return defaults | helper_environment() | own | plan.env
 
 
-def worker_preload(order: Order) -> list[str]:
-    """What to import once, before CPU workers are forked. GPU workers must start afresh."""
-    if not order.work.cluster.local or order.plan.device == "gpu":
+def own_imports(work: Work, plan: Plan, home: str) -> list[str]:
+    """What the attempt's process imports while it waits for its order."""
+    local = ["distributed.dashboard.scheduler", *["dask_cuda"] * (plan.device == "gpu")]
+    ours = [home, *work.engine(plan.engine).warm] if home.startswith("relight.") else []
+    return [*ours, FLOW_ENCODER, "pandas"] + local * work.cluster.local
+
+
+def worker_imports(work: Work, plan: Plan, home: str) -> list[str]:
+    """What to import once, before workers are forked. None of it may start CUDA."""
+    engine = work.engine(plan.engine)
+    if not work.cluster.local or engine.gpu_only or plan.protocol == "ucx":
         return []
     modules = ["distributed", "pandas", "relight.supervisor.attempt.subflow"]
-    home = getattr(order.steps, "func", order.steps).__module__
-    return [*modules, home, *order.work.engine(order.plan.engine).modules]
+    modules += [home, *engine.warm, *engine.modules] if home.startswith("relight.") else []
+    return modules + ["cupy", "dask_cuda", "rmm"] * (plan.device == "gpu")

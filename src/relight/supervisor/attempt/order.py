@@ -19,6 +19,8 @@ class Order:
     folder: Folder
     prefect_context: dict[str, Any]
     """Makes the attempt a child of the supervisor's flow run."""
+    memory: dict[str, bytes]
+    """What earlier attempts worked out. A failed one adds to it."""
 
     @property
     def title(self) -> str:

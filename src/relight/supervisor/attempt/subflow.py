@@ -20,7 +20,7 @@ from relight.core.evidence import Diagnosis
 from relight.core.redact import redact
 from relight.supervisor.attempt.cluster_stages import check, provision, teardown
 from relight.supervisor.attempt.order import Order
-from relight.supervisor.attempt.process import VALUE
+from relight.supervisor.attempt.scratch_files import MEMORY, VALUE
 from relight.supervisor.context import Context
 from relight.supervisor.record.flush import flush_records
 from relight.supervisor.unshipped import Unshipped
@@ -31,6 +31,7 @@ FAREWELL_SECONDS = 120
 def carry_out(order: Order, scratch: Path, send: Callable[[Event], None]) -> None:
     logging.getLogger("distributed.nanny").setLevel(logging.INFO)  # It logs how workers died.
     context = Context(order.work, order.plan, order.folder, send)
+    context.memory = scratch / MEMORY
     # Prefect would store parameters, and it pickles the flow with every task.
     here, title = Unshipped(lambda: _attempt(order, context, scratch)), order.title
 

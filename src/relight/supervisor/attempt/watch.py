@@ -1,13 +1,10 @@
 """Start an attempt's process, watch it from outside, and tear it down however it ends."""
 
-import shutil
 import signal
-import sys
-import tempfile
 import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +16,6 @@ from prefect.context import FlowRunContext
 
 from relight.cluster import evidence as traces
 from relight.cluster.processes.group import ProcessGroup
-from relight.cluster.spec import ClusterSpec
 from relight.core.events import (
     Checked,
     Checkpointed,
@@ -38,19 +34,17 @@ from relight.core.evidence import Diagnosis, Evidence, MemorySample
 from relight.diagnosis.observed import observation
 from relight.supervisor import watchdog
 from relight.supervisor.attempt.cpu_meter import CpuMeter
-from relight.supervisor.attempt.environment import attempt_environment, worker_preload
 from relight.supervisor.attempt.event_pipe import Receiver
 from relight.supervisor.attempt.order import Order
-from relight.supervisor.attempt.process import ORDER, VALUE
+from relight.supervisor.attempt.scratch_files import MEMORY, VALUE
+from relight.supervisor.attempt.standby import AttemptProcess
 from relight.supervisor.record.run_states import settle_command
-from relight.supervisor.server.passwords import make_home
 
 TICK_SECONDS = 0.25
 SEARCH_SECONDS = 2.0
 LONGEST_BLINK_SECONDS = 1.0
 AFTERMATH_SECONDS = 0.7
 """An error or a death is often the first sign of something else: wait for the rest."""
-LOCAL_GRACE, ATTACHED_GRACE, CLUSTER_CLASS_GRACE = 2.0, 3.0, 60.0
 EXIT_SECONDS = 30.0
 MEMORY_SAMPLES = 4000
 
@@ -63,48 +57,29 @@ class Ending:
 
 
 def run_attempt(
-    order: Order, on_event: Callable[[Event], None], locks: Sequence[int], earlier_stalls: int
+    order: Order,
+    process: AttemptProcess,
+    on_event: Callable[[Event], None],
+    locks: Sequence[int],
+    earlier_stalls: int,
 ) -> Ending:
-    cluster = order.work.cluster
-    grace = (
-        LOCAL_GRACE
-        if cluster.local
-        else ATTACHED_GRACE
-        if cluster.attached
-        else CLUSTER_CLASS_GRACE
-    )
     supervisor = FlowRunContext.get()
     assert supervisor and supervisor.flow_run, "attempts are started by a flow"
-    with ExitStack() as stack:
-        scratch = Path(tempfile.mkdtemp(prefix="relight-", dir=_scratch_parent(cluster)))
-        stack.callback(shutil.rmtree, scratch, ignore_errors=True)
-        (scratch / ORDER).write_bytes(cloudpickle.dumps(order))
-        link = Receiver()
-        stack.callback(link.close)
-        module = [sys.executable, "-P", "-m", "relight.supervisor.attempt.process"]
-        group = ProcessGroup(
-            [*module, str(scratch), str(link.sending_end), *worker_preload(order)],
-            env=attempt_environment(order, scratch),
-            log=scratch / traces.ATTEMPT_LOG,
-            grace=grace,
-            pass_fds=[link.sending_end],
-            locks=locks,
-            if_orphaned=settle_command(supervisor.flow_run, scratch),
+    with process:
+        (memory := process.scratch / MEMORY).mkdir()
+        for name, content in order.memory.items():
+            (memory / name).write_bytes(content)
+        process.begin(
+            replace(order, memory={}), locks, settle_command(supervisor.flow_run, process.scratch)
         )
-        stack.enter_context(group)
-        watch = _Watch(order, group, link, scratch, on_event, earlier_stalls)
-        ending = watch.until_it_ends(patience=EXIT_SECONDS + grace)
-        end_processes(group)
+        watch = _Watch(
+            order, process.group, process.events, process.scratch, on_event, earlier_stalls
+        )
+        ending = watch.until_it_ends(patience=EXIT_SECONDS + process.grace)
+        end_processes(process.group)
+        if not ending.succeeded:
+            order.memory.update({each.name: each.read_bytes() for each in memory.iterdir()})
         return ending
-
-
-def _scratch_parent(cluster: ClusterSpec) -> Path | None:
-    if not cluster.cluster_class:
-        return None
-    from relight.cluster.cluster_class import shared_folder  # It imports all of Dask.
-
-    make_home()
-    return shared_folder(cluster)
 
 
 @task(name="end processes", cache_policy=NO_CACHE, persist_result=False)

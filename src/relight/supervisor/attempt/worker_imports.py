@@ -1,4 +1,4 @@
-"""Imported by the process that CPU workers are forked from, so that it imports for them all."""
+"""Imported by the process that workers are forked from, so that it imports for them all."""
 
 import os
 

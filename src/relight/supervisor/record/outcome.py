@@ -16,6 +16,7 @@ from relight.core.events import Finished, Listener, Notice, Queued
 from relight.core.redact import redact
 from relight.core.result import Result
 from relight.core.suggestions import did_you_mean
+from relight.supervisor.attempt.standby import AttemptProcess
 from relight.supervisor.record.run_states import force_state, kept_alive
 from relight.supervisor.record.ui import announce_failure, publish
 
@@ -26,6 +27,8 @@ TAG = "relight"
 class Outcome:
     def __init__(self, name: object, listener: Listener | None = None) -> None:
         self.name = str(name)
+        self.standby: AttemptProcess | None = None
+        """A process that the caller has started for the first attempt."""
         self._reported = False
         self._stack = ExitStack()
         self._listener = listener

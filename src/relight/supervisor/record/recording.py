@@ -1,9 +1,11 @@
 """Hold a run's folder, and leave a result, a report and final states however the run ends."""
 
 import json
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
+from importlib import import_module
 from uuid import UUID
 
 from prefect import get_run_logger, task
@@ -35,6 +37,8 @@ def recorded(work: Work, listener: Listener | None) -> Iterator[tuple[RunFolder,
     own_folder = deployment.get_id() or work.checkup is not None
     path = work.output or default_run_folder(work.name, run_id[-12:] if own_folder else "")
     check_output(path, work.inputs.paths)
+    # The report needs matplotlib, which is slow to import, and this process has time.
+    threading.Thread(target=import_module, args=["relight.report.drawing"], daemon=True).start()
     with (
         RunFolder.open(
             path, kind=work.kind, answer=work.fingerprint, flow_run_id=run_id, basis=work.basis

@@ -13,11 +13,16 @@ from typing import Any
 
 from httpx import HTTPStatusError
 
+from relight.cluster.machine import this_machine
 from relight.cluster.processes.group import Guard
 from relight.core.errors import InputError, RelightError, RunFailedError
 from relight.core.events import Listener
 from relight.core.redact import redact
 from relight.core.result import Result
+from relight.supervisor.attempt.environment import FLOW_ENCODER, helper_environment
+from relight.supervisor.attempt.standby import AttemptProcess
+from relight.supervisor.first_plan import first_plan
+from relight.supervisor.known_plans import KnownPlan
 from relight.supervisor.server.passwords import given_password, kept_password, new_password
 from relight.supervisor.server.process import (
     NO_TELEMETRY,
@@ -27,21 +32,41 @@ from relight.supervisor.server.process import (
     start_server,
 )
 from relight.supervisor.unshipped import Unshipped
+from relight.supervisor.work import Work
 
 CLIENT_RETRIES = 7
 """With Prefect's back-off, this outlasts a server that is away for four minutes."""
 
 
 def launch(
-    name: str, prepared: object, parameters: dict[str, Any], listener: Listener | None
+    name: str,
+    work: Work,
+    prepared: object,
+    parameters: dict[str, Any],
+    listener: Listener | None,
+    meanwhile: Callable[[], None] = lambda: None,
 ) -> Result:
-    """Run the flow `name` on work that is already prepared. `parameters` are only for show."""
+    """Run the flow `name` on work that is already prepared. `parameters` are only for show.
+
+    `meanwhile` runs while the server and the first attempt's process start.
+    """
     home = f"relight.flows.{name}"
-    with prefect_session(meanwhile=[home]), ExitStack() as stack:
+    standby = []
+
+    def warm_up() -> None:
+        preferred, _ = first_plan(work.cluster, work.engines[0], this_machine())
+        detour = KnownPlan(work, preferred).recall()
+        standby.append(
+            early.enter_context(AttemptProcess(work, detour.plan if detour else preferred, home))
+        )
+        meanwhile()
+        for module in (home, FLOW_ENCODER):
+            import_module(module)
+
+    with ExitStack() as early, prefect_session(meanwhile=warm_up), ExitStack() as stack:
         from prefect.context import FlowRunContext
         from prefect.states import Cancelled
 
-        from relight.supervisor.attempt.environment import helper_environment
         from relight.supervisor.record import run_states
         from relight.supervisor.record.outcome import Outcome
 
@@ -52,9 +77,10 @@ def launch(
             assert flow_run
             run_ids.append(str(flow_run.id))
             # No runner watches this process, so a guard reports it if it is killed.
-            guard = Guard(env=helper_environment(), if_orphaned=run_states.settle_command(flow_run))
-            stack.callback(guard.dismiss)
+            stack.callback((guard := Guard(env=helper_environment())).dismiss)
+            guard.entrust(run_states.settle_command(flow_run))
             with Outcome(parameters.get("name", name), listener and _harmless(listener)) as outcome:
+                (outcome.standby,) = standby
                 return module.run(prepared, outcome)
 
         flow, body = copy.copy(getattr(module, name)), Unshipped(run)
@@ -81,7 +107,7 @@ def failures_recorded(flow_name: str, job_name: Callable[[], str]) -> Iterator[N
         yield
     except Exception as error:
         # If Prefect cannot be told either, the first failure is still the one to show.
-        with suppress(Exception), prefect_session(meanwhile=["relight.supervisor.record.outcome"]):
+        with suppress(Exception), prefect_session():
             _fail_as_a_flow(flow_name, job_name(), error)
         raise
 
@@ -118,19 +144,26 @@ def _harmless(on_event: Listener) -> Listener:
 
 
 @contextmanager
-def prefect_session(*, meanwhile: list[str]) -> Iterator[None]:
+def prefect_session(*, meanwhile: Callable[[], None] = lambda: None) -> Iterator[None]:
+    """`meanwhile` is called with the server's settings in force, while it may still be starting."""
     for key, value in NO_TELEMETRY.items():
         os.environ.setdefault(key, value)
     from prefect.settings import temporary_settings
 
     with ExitStack() as stack:
         url, password = _standing_server()
-        if not url:
+
+        def log_in(url: str) -> None:
+            login: dict[Any, str] = {"api.url": url}
+            login |= {"api.auth_string": password} if password else {}
+            stack.enter_context(temporary_settings(login, {"client.max_retries": CLIENT_RETRIES}))
+            meanwhile()
+
+        if url:
+            log_in(url)
+        else:
             password = password or new_password()
-            url = stack.enter_context(start_server(password=password, meanwhile=meanwhile))
-        login: dict[Any, str] = {"api.url": url}
-        login |= {"api.auth_string": password} if password else {}
-        stack.enter_context(temporary_settings(login, {"client.max_retries": CLIENT_RETRIES}))
+            url = stack.enter_context(start_server(password=password, meanwhile=log_in))
         from prefect.client.orchestration import get_client
 
         from relight.supervisor.record.flush import flush_records

@@ -1,13 +1,12 @@
 """The Prefect server that runs use: the configured one, `relight up`'s, or one of their own."""
 
 import base64
-import importlib
 import json
 import os
 import socket
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from urllib.parse import urlsplit
 
@@ -34,6 +33,7 @@ _EMBEDDED = {
     "PREFECT_UI_ENABLED": "false",
     "PREFECT__SERVER_EPHEMERAL": "1",
     "PREFECT_API_BLOCKS_REGISTER_ON_START": "false",
+    "PREFECT_SERVER_MEMOIZE_BLOCK_AUTO_REGISTRATION": "false",  # It would import every plug-in.
 }
 
 
@@ -98,12 +98,11 @@ def start_server(
     password: str | None = None,
     port: int | None = None,
     full: bool = False,
-    meanwhile: Sequence[str] = (),
+    meanwhile: Callable[[str], object] = lambda url: None,
 ) -> Iterator[str]:
     """Serve on loopback, from the database under RELIGHT_HOME. Yields the API's URL.
 
-    `full` adds the UI, schedules and automations. The modules `meanwhile` are imported while the
-    server starts.
+    `full` adds the UI, schedules and automations. `meanwhile` gets the URL while the server starts.
     """
     bypass_proxy_on_loopback()
     with reserved_port(port or 0) as reserved, _serve(reserved, password, full, meanwhile) as url:
@@ -111,7 +110,9 @@ def start_server(
 
 
 @contextmanager
-def _serve(port: int, password: str | None, full: bool, meanwhile: Sequence[str]) -> Iterator[str]:
+def _serve(
+    port: int, password: str | None, full: bool, meanwhile: Callable[[str], object]
+) -> Iterator[str]:
     make_home()
     home = relight_home() / "prefect"
     with explain_write_errors(str(home)):
@@ -144,13 +145,12 @@ def _serve(port: int, password: str | None, full: bool, meanwhile: Sequence[str]
         with queue_for(home / "starting.lock"):  # Two servers must not both migrate the database.
             server = ProcessGroup(command, env=env, log=log, grace=5, rotate=True)
             stack.enter_context(server)
-            for module in meanwhile:
-                importlib.import_module(module)
+            meanwhile(url)
             deadline = time.monotonic() + START_SECONDS
             while not (_listens(server.process.pid, port) and is_healthy(url)):
                 if server.process.poll() is not None or time.monotonic() > deadline:
                     raise RelightError(f"Prefect's server did not start. Its log is {log}.")
-                time.sleep(0.1)
+                time.sleep(0.05)
         yield url
 
 

@@ -1,5 +1,7 @@
 """Cutting a CSV file into parts, and scanning each into pieces."""
 
+import math
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -8,16 +10,23 @@ from itertools import chain, pairwise
 
 import pyarrow as pa
 
+from relight.core.parallel import threads
 from relight.data.columns.profile import Profile
-from relight.data.columns.values import cast_or_none, has_leading_zeros
+from relight.data.columns.values import (
+    Notation,
+    cast_or_none,
+    has_leading_zeros,
+    is_text,
+    to_floats,
+    without,
+)
 from relight.data.limits import MAX_LINE_BYTES
 from relight.data.names import Names
 from relight.data.readers.csv.decimal_marks import comma_columns, proven_marks
 from relight.data.readers.csv.dialect import sniff
 from relight.data.readers.csv.header import is_word
 from relight.data.readers.csv.last_row import check_last_row
-from relight.data.readers.csv.piece import CsvPiece
-from relight.data.readers.csv.quick_scan import skim
+from relight.data.readers.csv.piece import CsvPiece, scanned
 from relight.data.readers.csv.rows import BadLineError, Place, Table
 from relight.data.readers.csv.text_file import LINE_BREAK, open_text
 from relight.data.readers.files import DataFile
@@ -31,7 +40,7 @@ from relight.data.readers.pieces import (
 )
 from relight.data.spec import FilesData
 
-PIECE_BYTES = 4 * 2**20
+PIECE_BYTES = 8 * 2**20
 PIECE_ROWS = 2000  # Wide files take longer pieces, since each column costs a few calls.
 PART_BYTES = 64 * 2**20
 SAMPLE_BYTES, SAMPLED_COLUMNS = 2**16, 1000
@@ -60,7 +69,7 @@ class CsvPart(Part):
         return replace(self, begin=offset, begin_is_guess=False)
 
     def sample(self, ask: Ask, rows: int) -> Findings:
-        until = self.begin + int(min(rows * self.row_bytes, PIECE_BYTES)) + 1
+        until = self.begin + int(min(rows * self.row_bytes, PIECE_BYTES / 2)) + 1
         head = replace(self, until=min(until, self.until or until))
         return head.scan(replace(ask, thorough=ask.thorough or len(ask.columns) <= SAMPLED_COLUMNS))
 
@@ -85,14 +94,16 @@ class CsvPart(Part):
         return count
 
     def scan(self, ask: Ask) -> Findings:
-        findings, last = Findings(), None
+        findings, last, clean = Findings(), None, Counter[str]()
         with closing(self.table.text.chunks(self.begin - self.begin_is_guess)) as stream:
             begin, chunks = self._aligned(_without_footer(stream, self.skip_footer or 0))
             end = begin
-            size = max(PIECE_BYTES, min(int(PIECE_ROWS * self.row_bytes), 4 * PIECE_BYTES))
+            size = max(PIECE_BYTES, min(int(PIECE_ROWS * self.row_bytes), 2 * PIECE_BYTES))
+            if threads.count > 2:  # Or they would queue for the interpreter.
+                size = size * 7 // 4
             try:
                 for data in self.table.cut(chunks, begin, self.until, size):
-                    last = self._scan_piece(data, end, ask, findings) or last
+                    last = self._scan_piece(data, end, ask, findings, clean) or last
                     end += len(data)
                 if last and self.until is None and self.skip_footer is None:
                     columns, commas, place = last
@@ -101,6 +112,8 @@ class CsvPart(Part):
                     findings.notices = check_last_row(columns, commas, place, whole=whole)
             except BadLineError as error:
                 findings.error = error
+        plain = {name: Profile(rows, rows, rows, traits={"wide"}) for name, rows in clean.items()}
+        findings.add(Findings(profiles=plain))
         findings.span = (begin, end)
         return findings
 
@@ -118,53 +131,54 @@ class CsvPart(Part):
         return self.begin - 1 + len(data), chunks
 
     def _scan_piece(
-        self, data: bytes, begin: int, ask: Ask, findings: Findings
+        self, data: bytes, begin: int, ask: Ask, findings: Findings, clean_rows: Counter[str]
     ) -> tuple[dict[int, pa.Array], set[int], Place] | None:
-        """Returns the parsed columns, those with decimal commas, and the last row's place."""
+        """Returns the parsed columns, those with decimal commas, and the last row's place.
+
+        A column of finite numbers is only counted, in `clean_rows`.
+        """
         names = Names(self.table.dialect.names, str(self.file))
         given = constant_columns(self.file, ask.wanted)
         at = {name: names.position(name) for name in ask.wanted if name not in given}
         as_text = {i for name, i in at.items() if name in ask.labelled or name == ask.id}
         numbers = frozenset() if ask.thorough or ask.notation.missing_values else self.numbers
         numbers -= {i for name, i in at.items() if name in ask.doubted}
-        if skimmed := skim(self.table, data, begin, numbers - as_text):
-            (rows, columns), regular = skimmed, True
-        else:
+        parsed, regular = self.table.parse_typed(data, begin, numbers - as_text, ask.notation), True
+        if parsed is None:
             parsed, regular = self.table.parse(data, begin)
-            rows, columns = len(parsed[0]), dict(enumerate(parsed))
+        rows, columns = (
+            len(parsed[0]),
+            {i: each for i, each in enumerate(parsed) if is_text(each.type)},
+        )
         if not rows:
             return None
         end = begin + len(data)
         locate = partial(Place, self.table, begin, 0, end=end)
         used = {name: at[name] for name in ask.columns if name in at}
-        read = {name: columns[i] for name, i in at.items() if i in columns}
+        read = {name: parsed[i] for name, i in at.items()}
         commas = comma_columns(
-            {name: (read[name], self.marks.get(i)) for name, i in used.items() if name in read},
+            {name: (read[name], self.marks.get(i)) for name, i in used.items() if i in columns},
             set(self.marks.values()),
             self.table.dialect.delimiter,
             locate,
         )
-        profiles = findings.observe(with_constants(read, given, rows), ask, locate, commas)
-        unread = {
-            name: Profile(rows, rows, rows, traits={"wide"}) for name in used if name not in read
-        }
-        findings.add(Findings(profiles=unread))
+        clean = {name for name, i in used.items() if i not in columns and _is_finite(read[name])}
+        others = {name: column for name, column in read.items() if name not in clean}
+        profiles = findings.observe(with_constants(others, given, rows), ask, locate, commas)
+        clean_rows.update(dict.fromkeys(clean, rows))
         plain = {
-            i for name, i in used.items() if name in unread or "plain" in profiles[name].traits
+            i for name, i in used.items() if i not in columns or "plain" in profiles[name].traits
         }
+        numbers = _shared(frozenset(plain - as_text))
         findings.pieces.append(
-            CsvPiece(
-                self.table,
-                self.file,
-                begin,
-                end,
-                rows,
-                regular,
-                commas,
-                _shared(frozenset(plain - as_text)),
-            )
+            piece := CsvPiece(self.table, self.file, begin, end, rows, regular, commas, numbers)
         )
+        scanned.keep(piece, read)
         return columns, {used[name] for name in commas}, locate(rows - 1)
+
+
+def _is_finite(column: pa.Array) -> bool:
+    return not column.null_count and math.isfinite(to_floats(column).sum())
 
 
 @lru_cache(maxsize=8)
@@ -205,7 +219,7 @@ def inspect(file: DataFile, spec: FilesData) -> Layout:
         i
         for i, column in enumerate(columns if pointed else ())
         if column.null_count < len(column)
-        and cast_or_none(column, pa.float64()) is not None
+        and cast_or_none(without(column, Notation().missing_numbers()), pa.float64()) is not None
         and not has_leading_zeros(column)
     )
     row_bytes = max(1, len(sample)) / max(1, len(columns[0]))

@@ -5,19 +5,23 @@ import io
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, reduce
 from itertools import islice
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
 from relight.core.errors import InputError
+from relight.data.columns.values import Notation, is_text, without
 from relight.data.limits import MAX_LINE_BYTES
 from relight.data.readers.csv.dialect import Dialect, doubled_quotes
 from relight.data.readers.csv.text_file import LINE_BREAK, TextFile
 from relight.data.readers.files import DataFile
 
+BLOCK_BYTES = 2**18
+QUOTE = ord('"')
 QUOTED = rb'"[^"]*+(?:""[^"]*+)*+"'
 
 
@@ -47,10 +51,28 @@ class BadLineError(InputError):
 
 
 @cache
-def _outside_quotes(delimiter: str, padded: bool) -> re.Pattern[bytes]:
+def _outside_quotes(starts: bytes) -> re.Pattern[bytes]:
     """Matches up to the first quote that is left open. Only one that starts a cell opens."""
-    starts = re.escape(delimiter).encode() + rb"\r\n" + b" " * padded
-    return re.compile(rb'[^"]*+(?:(?:(?<=[^%s])"|%s)[^"]*+)*+' % (starts, QUOTED))
+    return re.compile(rb'[^"]*+(?:(?:(?<=[^%s])"|%s)[^"]*+)*+' % (re.escape(starts), QUOTED))
+
+
+def _past_paired_quotes(data: bytes, begin: int, end: int, starts: bytes) -> int:
+    """The start of the last quoted cell before any stray quote. Other threads run meanwhile."""
+    codes = np.frombuffer(data, np.uint8, end)
+    opening = begin + np.flatnonzero(codes[begin:] == QUOTE)[::2]
+    before = codes[opening - 1]
+    opens_cell = np.isin(before, list(starts)) | (opening == 0)
+    stray = np.flatnonzero(~opens_cell & (before != QUOTE))
+    sure = opening[: stray[0]][opens_cell[: stray[0]]] if len(stray) else opening[opens_cell]
+    return int(sure[-1]) if len(sure) else begin
+
+
+def _block_bytes(data: bytes, width: int) -> int:
+    """Arrow is three times as fast on blocks that stay in the cache."""
+    size = max(BLOCK_BYTES, width * BLOCK_BYTES // 64)
+    while b"\r" in data[size - 1 : -1 : size]:  # It would drop the \n that follows, even in quotes.
+        size += 1 + size // 16
+    return size
 
 
 @dataclass(frozen=True)
@@ -79,13 +101,16 @@ class Table:
             while len(data) <= wanted or (end := self._row_end(data, wanted)) is None:
                 if len(data) > wanted + MAX_LINE_BYTES:
                     self._check_length(data, begin, wanted)
-                if not (chunk := next(chunks, b"")):
+                more, missing = [data], wanted - len(data)
+                while (len(more) == 1 or missing >= 0) and (chunk := next(chunks, b"")):
+                    more, missing = [*more, chunk], missing - len(chunk)
+                if len(more) == 1:
                     self._check_quotes(data, begin)
                     self._check_length(data, begin, wanted)
                     if data:
                         yield data
                     return
-                data = self._standard(data + chunk)
+                data = self._standard(b"".join(more))
             self._check_length(rows := data[:end], begin, wanted)
             yield rows
             data, begin = data[end:], begin + end
@@ -115,7 +140,9 @@ class Table:
     def _first_open_quote(self, data: bytes, begin: int, end: int) -> int:
         if data.find(b'"', begin, end) < 0:
             return end
-        found = _outside_quotes(self.dialect.delimiter, self.dialect.padded).match(data, begin, end)
+        starts = self.dialect.delimiter.encode() + b"\r\n" + b" " * self.dialect.padded
+        begin = _past_paired_quotes(data, begin, end, starts) if end - begin > 64 else begin
+        found = _outside_quotes(starts).match(data, begin, end)
         return found.end() if found else begin
 
     def _check_quotes(self, data: bytes, begin: int) -> None:
@@ -139,8 +166,30 @@ class Table:
             pa.array([row[i] or None for row in rows], pa.string()) for i in range(count)
         ], False
 
+    def parse_typed(
+        self, data: bytes, begin: int, numbers: frozenset[int], notation: Notation
+    ) -> list[pa.Array] | None:
+        """Every column, with `numbers` as floats. None unless all rows are regular and agree."""
+        dialect = self.dialect
+        if not numbers or dialect.padded or dialect.width != len(dialect.names):
+            return None
+        try:
+            columns = self.parse_regular(data, begin, range(dialect.width), numbers, notation)
+        except pa.ArrowInvalid:
+            return None
+        # A row with none of its numbers may be an empty one, which only its text can tell.
+        empty = all(columns[at].null_count for at in numbers) and (
+            reduce(pc.and_, (columns[at].is_null() for at in numbers)).true_count
+        )
+        return None if empty else columns
+
     def parse_regular(
-        self, data: bytes, begin: int, wanted: Sequence[int], numbers: frozenset[int] = frozenset()
+        self,
+        data: bytes,
+        begin: int,
+        wanted: Sequence[int],
+        numbers: frozenset[int] = frozenset(),
+        notation: Notation | None = None,
     ) -> list[pa.Array]:
         """Fast, for rows that all have the same width."""
         if not data.isascii():
@@ -150,19 +199,21 @@ class Table:
         table = pyarrow.csv.read_csv(
             pa.BufferReader(data),
             pyarrow.csv.ReadOptions(
-                use_threads=False, block_size=len(data) + 1, column_names=names
+                use_threads=False, block_size=_block_bytes(data, len(names)), column_names=names
             ),
             pyarrow.csv.ParseOptions(delimiter=self.dialect.delimiter, newlines_in_values=True),
             pyarrow.csv.ConvertOptions(
                 check_utf8=False,
                 column_types=types,
                 include_columns=list(types),
-                null_values=[""],
-                strings_can_be_null=True,
+                null_values=notation.missing_numbers() if numbers and notation else [""],
+                strings_can_be_null=not numbers,
             ),
         )
+        table = table.combine_chunks()
         columns = (table.column(names[i]) for i in wanted)
-        return [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in columns]
+        whole = [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in columns]
+        return [without(c, ("",)) if numbers and is_text(c.type) else c for c in whole]
 
     def _without_blanks(self, columns: list[pa.Array]) -> tuple[list[pa.Array], bool]:
         """Drops empty rows, and the header where joined files repeat it."""

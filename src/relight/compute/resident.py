@@ -1,0 +1,98 @@
+"""Keeps the batches that workers have read, for a fit, its scores and its predictions to share."""
+
+import threading
+import uuid
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakValueDictionary
+
+from relight.cluster.compute import Compute
+from relight.compute.shards import finished, submit
+from relight.core import arrays
+from relight.core.plan import Device
+from relight.data.base import Batch, Block, Dataset
+
+
+class Resident(Dataset):
+    """The same rows. Each worker keeps its own blocks, as far as `room` bytes allow."""
+
+    def __init__(
+        self, compute: Compute, dataset: Dataset, runs: Sequence[Sequence[Block]], room: float
+    ) -> None:
+        self.original, self.rows, self.schema = dataset, dataset.rows, dataset.schema
+        self.row_bytes, self.notices = dataset.row_bytes, dataset.notices
+        self._key = key = uuid.uuid4().hex
+        self.runs: list[list[Block]] = [
+            [_KeptBlock(block, key, block.start, worker, whole=True) for block in run]
+            for worker, run in zip(compute.workers, runs, strict=False)
+        ]
+        self._homes = [block for run in self.runs for block in run]
+        # Host memory also holds the targets, ids and hashes of rows that are on a GPU.
+        rooms = {"cpu": compute.host_memory / 2, compute.plan.device: room}
+        stores = [submit(compute, each, "store", _open, key, rooms) for each in compute.workers]
+        self._stores = list(map(finished, stores))
+
+    def block(self, start: int, stop: int) -> Block:
+        home = self._homes[bisect_right(self._homes, start, key=lambda block: block.start) - 1]
+        block = self.original.block(start, stop)
+        return _KeptBlock(block, self._key, home.start, home.worker, whole=False)
+
+    def blocks(self, max_rows: int) -> list[Block]:
+        return [
+            self.block(home.start + span.start, home.start + span.stop)
+            for home in self._homes
+            for rows in [home.stop - home.start]
+            for span in arrays.spans(rows, -(-rows // -(-rows // max_rows)))
+        ]
+
+
+@dataclass
+class _Store:
+    rooms: dict[str, float]
+
+    def __post_init__(self) -> None:
+        self.batches: dict[int, Batch] = {}
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Store, ({},)  # When Dask spills it, the memory is freed and nothing is written.
+
+    def keep(self, batch: Batch, device: Device) -> None:
+        extras = (batch.target, batch.ids, batch.usable, batch.split)
+        sizes = {"cpu": sum(each.nbytes for each in extras if each is not None)}
+        sizes[device] = sizes.get(device, 0) + arrays.nbytes(batch.features)
+        with self._lock:
+            if batch.start in self.batches:
+                self.batches[batch.start] = batch
+            elif all(size <= self.rooms.get(place, 0) for place, size in sizes.items()):
+                self.batches[batch.start] = batch
+                self.rooms |= {place: self.rooms[place] - size for place, size in sizes.items()}
+
+
+_stores: WeakValueDictionary[str, _Store] = WeakValueDictionary()
+"""Each lives for as long as the driver holds its future."""
+
+
+def _open(key: str, rooms: dict[str, float]) -> _Store:
+    return _stores.setdefault(key, _Store(dict(rooms)))
+
+
+class _KeptBlock(Block):
+    def __init__(
+        self, block: Block, key: str, home: int, worker: str | None, *, whole: bool
+    ) -> None:
+        self._block, self._key, self._home, self._whole = block, key, home, whole
+        self.start, self.stop = block.start, block.stop
+        self.worker, self.concurrent = worker, block.concurrent
+
+    def read(self, device: Device = "cpu", *, split: bool = False) -> Batch:
+        store = _stores.get(self._key)
+        kept = store.batches.get(self._home) if store else None
+        if kept and self.stop <= kept.stop and not (split and kept.split is None):
+            return kept.part(self.start, self.stop, device, split=split)
+        batch = self._block.read(device, split=split)
+        if store and self._whole:
+            store.keep(batch, device)
+        return batch

@@ -1,0 +1,106 @@
+"""Putting encoded columns side by side in a matrix, on the device that will use it."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from relight.core import arrays
+from relight.core.arrays import Array
+from relight.data.schema.hashing import Hashes, hash_numbers
+
+TILE_BYTES, FEWEST_ROWS = 2**20, 1024  # On a CPU, a tile stays in the cache.
+HASH = """
+__device__ unsigned bits_of(float x) { return __float_as_uint(x); }
+__device__ unsigned bits_of(double x) {
+    float y;  // A plain cast would flush tiny values to zero, which NumPy does not.
+    asm("cvt.rn.f32.f64 %0, %1;" : "=f"(y) : "d"(x));
+    return __float_as_uint(y);
+}
+__device__ unsigned long long scrambled(unsigned bits) {
+    const unsigned size = bits & 0x7FFFFFFF, infinity = 0x7F800000;
+    unsigned long long h = !size ? 0 : size > infinity ? infinity : bits - (size == infinity);
+    h = (h ^ (h >> 30)) * 0xBF58476D1CE4E5B9ULL;
+    h = (h ^ (h >> 27)) * 0x94D049BB133111EBULL;
+    return h ^ (h >> 31);
+}
+"""
+
+
+def place(parts: Sequence[tuple[int, Any]], out: Array) -> None:
+    """Each part is a vector or a matrix on the host, with the first column that it fills."""
+    on_gpu, xp = arrays.device_of(out) == "gpu", arrays.array_module(out)
+    vectors = {first: part for first, part in parts if part.ndim == 1}
+    for first, part in parts:
+        if part.ndim == 2:
+            columns = slice(first, first + part.shape[1])
+            for rows, staged in _tiles(out, part.shape[1]) if on_gpu else ():
+                staged.reshape(-1, part.shape[1])[:] = arrays.dense(part[rows])
+                out[rows, columns] = _sent(staged, xp).reshape(-1, part.shape[1])
+            if not on_gpu:
+                out[:, columns] = arrays.dense(part)
+    wanted = slice(None) if len(vectors) == out.shape[1] else xp.asarray(list(vectors))
+    for rows, staged in _tiles(out, len(vectors)) if vectors else ():
+        np.concatenate([vector[rows] for vector in vectors.values()], out=staged)
+        out[rows, wanted] = _sent(staged, xp).reshape(len(vectors), -1).T
+
+
+def hash_rows(matrix: Array, weights: Hashes) -> Hashes:
+    """`hash_numbers`, wherever the matrix is."""
+    if arrays.device_of(matrix) == "cpu":
+        return hash_numbers(matrix, weights)
+    hashes: Hashes = _hash_kernel()(matrix, arrays.to_device(weights, "gpu"), axis=1).get()
+    return hashes
+
+
+def is_finite(matrix: Array) -> bool:
+    if arrays.device_of(matrix) == "cpu":
+        return bool(np.isfinite(matrix).all())
+    return bool(_finite_kernel()(matrix, axis=1).get().all())
+
+
+def _tiles(out: Array, width: int) -> Any:
+    """Spans of rows, each with a host buffer for that many values. A GPU gets a pinned one."""
+    on_gpu = arrays.device_of(out) == "gpu"
+    most = arrays.PINNED_BYTES if on_gpu else TILE_BYTES
+    step = min(len(out), max(1 if on_gpu else FEWEST_ROWS, most // (width * out.itemsize)))
+    pinned = on_gpu and width * out.itemsize <= most
+    buffer = arrays.pinned_bytes().view(out.dtype) if pinned else np.empty(step * width, out.dtype)
+    for rows in arrays.spans(len(out), max(1, step)):
+        yield rows, buffer[: (rows.stop - rows.start) * width]
+
+
+def _sent(staged: Any, xp: Any) -> Array:
+    if xp is np:
+        return staged
+    copy = xp.empty(staged.shape, staged.dtype)
+    copy.data.copy_from_host(staged.ctypes.data, staged.nbytes)
+    return copy
+
+
+@cache
+def _finite_kernel() -> Any:
+    """CuPy's own reduction of a whole array takes seconds to compile."""
+    import cupy
+
+    return cupy.ReductionKernel(
+        "T x", "bool all", "isfinite(x)", "a && b", "all = a", "1", "finite"
+    )
+
+
+@cache
+def _hash_kernel() -> Any:
+    import cupy
+
+    term = "scrambled(bits_of(x)) * weight"
+    return cupy.ReductionKernel(
+        "T x, uint64 weight",
+        "uint64 sum",
+        term,
+        "a + b",
+        "sum = a",
+        "0",
+        "hash_rows",
+        preamble=HASH,
+    )

@@ -1,0 +1,66 @@
+"""An attempt's process, which can start and import before its order is ready."""
+
+import shutil
+import sys
+import tempfile
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+import cloudpickle
+
+from relight.cluster.evidence import ATTEMPT_LOG
+from relight.cluster.processes.group import ProcessGroup
+from relight.cluster.spec import ClusterSpec
+from relight.core.plan import Plan
+from relight.supervisor.attempt.environment import attempt_environment, own_imports, worker_imports
+from relight.supervisor.attempt.event_pipe import Receiver
+from relight.supervisor.attempt.scratch_files import ORDER
+from relight.supervisor.server.passwords import make_home
+from relight.supervisor.work import Work
+
+LOCAL_GRACE, ATTACHED_GRACE, CLUSTER_CLASS_GRACE = 2.0, 3.0, 60.0
+
+
+class AttemptProcess(ExitStack):
+    def __init__(self, work: Work, plan: Plan, home: str) -> None:
+        """`home` is the module of the steps that it will take."""
+        super().__init__()
+        self.plan, spec = plan, work.cluster
+        self.grace = ATTACHED_GRACE if spec.attached else CLUSTER_CLASS_GRACE
+        self.grace = LOCAL_GRACE if spec.local else self.grace
+        with ExitStack() as stack:
+            self.scratch = Path(tempfile.mkdtemp(prefix="relight-", dir=_scratch_parent(spec)))
+            stack.callback(shutil.rmtree, self.scratch, ignore_errors=True)
+            self.events = Receiver()
+            stack.callback(self.events.close)
+            command = [sys.executable, "-P", "-m", "relight.supervisor.attempt.process"]
+            command += [str(self.scratch), str(self.events.sending_end)]
+            self.group = ProcessGroup(
+                [
+                    *command,
+                    " ".join(own_imports(work, plan, home)),
+                    *worker_imports(work, plan, home),
+                ],
+                env=attempt_environment(work, plan, self.scratch),
+                log=self.scratch / ATTEMPT_LOG,
+                grace=self.grace,
+                pass_fds=[self.events.sending_end],
+            )
+            stack.enter_context(self.group)
+            self.group.guard.entrust(["rm", "-rf", str(self.scratch)])
+            self.push(stack.pop_all())
+
+    def begin(self, order: object, locks: Sequence[int], if_orphaned: Sequence[str]) -> None:
+        self.group.guard.entrust(if_orphaned, locks)
+        (whole := self.scratch / f"{ORDER}.partial").write_bytes(cloudpickle.dumps(order))
+        whole.rename(self.scratch / ORDER)
+
+
+def _scratch_parent(cluster: ClusterSpec) -> Path | None:
+    if not cluster.cluster_class:
+        return None
+    from relight.cluster.cluster_class import shared_folder  # It imports all of Dask.
+
+    make_home()
+    return shared_folder(cluster)

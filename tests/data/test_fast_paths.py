@@ -1,0 +1,70 @@
+"""Each short cut gives what the plain way does."""
+
+import random
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from relight.core.arrays import to_device
+from relight.core.parallel import Threads, overlapped
+from relight.data.readers.csv import rows
+from relight.data.schema.assembly import hash_rows
+from relight.data.schema.hashing import hash_range, hash_text, scramble
+
+
+def plain_hash(text):
+    letters = (text or "").encode()
+    weights = hash_range(0, len(letters)).tolist()
+    total = sum(weight * letter for weight, letter in zip(weights, letters, strict=True))
+    return scramble(np.array([total % 2**64], np.uint64))[0]
+
+
+@pytest.mark.parametrize(
+    "texts", [["C001", "C002", None, "é1"], ["", None], ["a", "b", "c", "d", "e", "f" * 500]]
+)
+def test_text_hashes_as_it_always_did(texts):
+    column = pa.array(["before", *texts], pa.string())[1:]
+    assert hash_text(column).tolist() == list(map(plain_hash, texts))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_gpu_hashes_numbers_as_a_cpu_does(dtype):
+    odd = [0.0, -0.0, np.nan, np.inf, -np.inf, 1e-40, -1e-44, 1e-60, 0.1, 3e38, 1e300, 2**24 + 1]
+    with np.errstate(over="ignore"):
+        x = np.random.default_rng(0).choice(odd, (500, 7)).astype(dtype)
+        expected = hash_rows(x, hash_range(0, 7))
+    assert hash_rows(to_device(x, "gpu"), hash_range(0, 7)).tolist() == expected.tolist()
+
+
+def test_skipping_paired_quotes_finds_the_same_open_quote():
+    rng, starts = random.Random(0), b",\r\n"
+    pattern = rows._outside_quotes(starts)
+    for _ in range(5000):
+        data = bytes(rng.choices(b'"",,\nab', k=rng.randint(1, 25)))
+        skipped = rows._past_paired_quotes(data, 0, len(data), starts)
+        assert pattern.match(data, skipped).end() == pattern.match(data).end(), data
+
+
+@pytest.mark.parametrize("block", range(40, 52))
+def test_a_line_break_in_quotes_survives_the_end_of_a_block(read, write, monkeypatch, block):
+    monkeypatch.setattr(rows, "BLOCK_BYTES", block)
+    path = write("key,x,y\r\n" + "".join(f'"a\r\nb",{n % 7},1.5\r\n' for n in range(60)))
+    assert read(path, target="y", id="key").batch.ids.to_pylist() == ["a\r\nb"] * 60
+
+
+def test_threads_keep_the_order_and_raise_the_first_error():
+    (threads := Threads()).allow(4, 2**40)
+    nested = threads.map(lambda n: sum(threads.map(abs, range(n))), range(20))
+    assert nested == [n * (n - 1) // 2 for n in range(20)]
+    with pytest.raises(KeyError, match="1"):
+        threads.map({0: 0}.__getitem__, range(9))
+
+
+@pytest.mark.parametrize("ahead", [0, 1, 3])
+def test_overlapping_runs_only_so_far_ahead(ahead):
+    started = []
+    calls = [lambda n=n: started.append(n) or n for n in range(12)]
+    for expected, found in enumerate(overlapped(calls, ahead)):
+        assert found == expected and max(started) <= expected + ahead
