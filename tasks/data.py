@@ -11,7 +11,7 @@ from relight.core.arrays import dense
 from relight.core.events import RowsCounted
 from relight.core.fingerprints import fingerprint
 from relight.data.base import Block, Dataset, Source
-from relight.data.readers.csv.piece import forget_scanned
+from relight.data.readers.parsed import forget_scanned
 from relight.store.own_files import SAMPLE
 from relight.supervisor.context import Context
 from relight.supervisor.stage import stage

@@ -84,6 +84,8 @@ def as_if_large(monkeypatch):
         "readers.csv.parts.PIECE_ROWS": 1,
         "readers.csv.parts.SAMPLE_BYTES": 150,
         "readers.csv.rows.BLOCK_BYTES": 128,
+        "readers.lines.cutting.RUN_BYTES": 300,
+        "readers.arrow.STEP_BYTES": 1000,
         "readers.scanning.PARTS_PER_WAVE": 3,
         "readers.parquet.STEP_BYTES": 500,
         "readers.parquet.PART_BYTES": 2000,

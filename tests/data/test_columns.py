@@ -102,6 +102,7 @@ def test_many_whole_numbers_are_classes_or_quantities(read, table, name, values,
         (["NA", "EU", "APAC", ""], ["NA", "EU", "APAC", None]),
         (["yes", "no", "None", "NA"], ["yes", "no", None, None]),
         (["Cat", "Cat", "CAT", "cat", "Dog"], ["Cat", "Cat", "Cat", "Cat", "Dog"]),
+        (["Cat", "Cat", "Cat.", "\uff23at", "Dog"], ["Cat", "Cat", "Cat", "Cat", "Dog"]),
         (["M", "M", "m", "F"], ["M", "M", "M", "F"]),
         (["02134", "10001", "2134"], ["02134", "10001", "2134"]),
     ],
@@ -109,6 +110,18 @@ def test_many_whole_numbers_are_classes_or_quantities(read, table, name, values,
 def test_labels_are_read_as_they_are_meant(read, table, any_size, written, meant):
     reading = read(table(y=written, kind=written), target="y")
     assert reading.target[: len(meant)] == reading.column("kind")[: len(meant)] == meant
+
+
+def test_serial_times_are_dates_under_any_name_and_prices_are_not(read, table):
+    days = 43_500 + RANDOM.integers(30 * 86_400, size=ROWS) / 86_400
+    reading = read(table(pickup=days.round(10), price=days.round(2)), target="y")
+    assert reading.column("pickup_days") == pytest.approx(days - 25_569)
+    assert reading.column("price") == pytest.approx(days.round(2))
+
+
+def test_a_row_of_dashes_for_units_is_no_row(read, write):
+    path = write("c,x,y\n,-,-\n" + "a,1,2.5\nb,2,3.5\n" * 3)
+    assert read(path, target="y").target == [2.5, 3.5] * 3
 
 
 def test_case_that_may_be_the_meaning_is_kept_or_asked_about(read, table):

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from relight.core.errors import InputError
-from relight.data.readers.csv.text_file import TextFile
+from relight.data.readers.text_file import TextFile
 from relight.job.work import open_source
 
 NUMBERS = "x,y\n" + "".join(f"{i},{i * i}\n" for i in range(300))

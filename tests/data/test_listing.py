@@ -52,7 +52,7 @@ def test_a_partition_that_cannot_be_listed_is_refused(read, write, tmp_path, mon
 def test_the_files_of_a_table_with_a_log_are_refused(read, write, tmp_path, log, path):
     write("{}", log)
     pd.DataFrame({"x": [1.5]}).to_parquet(write("", "data/part.parquet"))
-    with pytest.raises(InputError, match="keeps deleted and replaced rows"):
+    with pytest.raises(InputError, match=r"keeps deleted and replaced rows\. Give that folder"):
         read(tmp_path / path, "kmeans")
 
 

@@ -19,6 +19,8 @@ from relight.cli.main import _run
 from relight.core.errors import InputError
 from relight.core.result import Result
 from relight.data.readers.scanning import in_this_process
+from relight.data.sources import open_for_model
+from relight.data.spec import FilesData
 from relight.flows.retrain import steps
 from relight.job.file import parse_job
 from relight.nightly.common_rows import FRACTION, Marked, common_rows
@@ -28,6 +30,7 @@ from relight.store.run_folder import RunFolder
 from relight.supervisor.context import Context
 from support.clusters import compute_on
 from support.engines import clustered, file_dataset
+from support.formats import WRITERS, counts
 
 pytestmark = pytest.mark.slow
 
@@ -258,3 +261,22 @@ def test_pruning_spares_champions_live_runs_and_other_files(night, models, home)
     assert ((fourth / "model").exists(), (fourth / "checkpoints").exists()) == (True, False)
     assert [each["version"] for each in json.loads(models("list", "--json")[1])] == [1, 4]
     assert len(list((home / "registry").rglob("MLmodel"))) == 2
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_every_format_trains_predicts_and_retrains(night, cpu_client, tmp_path, name):
+    def tonight(day, x=None):
+        (path := tmp_path / str(day) / name).parent.mkdir(exist_ok=True)
+        if x is not None:
+            WRITERS[name](path, x)
+        return night(pd.DataFrame(), {"kind": "pca"}, day=day, data__path=str(path))
+
+    x = counts(300)
+    assert tonight(1, x)["promoted"]
+    assert "unchanged" in tonight(1)
+    model = relight.load_model("m@champion")
+    new = open_for_model(FilesData(path=str(tmp_path / "1" / name)), model.schema)
+    block = new.scan(in_this_process).block(0, 300)
+    found = model.apply(cpu_client.submit(block.read).result(), "cpu").to_pandas()
+    np.testing.assert_allclose(found, model.predict(x.toarray()), atol=1e-9)
+    assert tonight(2, counts(300, seed=1))["champion"]

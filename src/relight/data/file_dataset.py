@@ -12,7 +12,6 @@ from relight.core.errors import InputError, OutageError
 from relight.core.parallel import threads
 from relight.core.plan import Device
 from relight.data.base import Batch, Block, Dataset
-from relight.data.names import MATRIX
 from relight.data.readers.files import DataFile
 from relight.data.readers.pieces import Findings, Piece, Raw
 from relight.data.schema.encoder import Encoder
@@ -63,9 +62,9 @@ class FileDataset(Dataset):
         value_bytes = np.dtype(self.schema.dtype).itemsize
         self.row_bytes = float(value_bytes * len(self.schema.features))
         if self.schema.sparse:
-            matrix = findings.profiles.get(MATRIX)
-            stored = matrix.stored / matrix.rows if matrix and "sparse" in matrix.traits else None
-            per_row = len(self.schema.features) if stored is None else stored
+            thin = [each for each in findings.profiles.values() if "sparse" in each.traits]
+            beside = len(self.schema.features) - sum(max(each.widths) for each in thin)
+            per_row = max(0, beside) + sum(each.stored / each.rows for each in thin)
             self.row_bytes = per_row * (value_bytes + 4.0) + 4
 
     def block(self, start: int, stop: int) -> Block:

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import uuid
 from collections.abc import Callable, Collection
 from dataclasses import replace
 
@@ -13,7 +12,7 @@ from relight.data.file_dataset import FileDataset
 from relight.data.names import listed
 from relight.data.readers.alignment import Alignment
 from relight.data.readers.files import DataFile
-from relight.data.readers.formats import data_files, inspect
+from relight.data.readers.formats import data_files, inspect, with_common_width
 from relight.data.readers.listing import list_files
 from relight.data.readers.pieces import Findings, Layout
 from relight.data.readers.scanning import in_this_process, scan_parts
@@ -49,6 +48,7 @@ class FileSource(Source):
         size = sum(file.size for file in files)
         small = size <= SMALL_BYTES and len(files) <= SMALL_FILES
         self._files = [file.with_digest() for file in files] if small else files
+        self._files = with_common_width(self._files, spec, expected)
         self._first = self._first_with_rows()
         if expected and spec.header is None and self._first.columns and not self._first.named:
             with_header = spec.model_copy(update={"header": True})
@@ -198,14 +198,7 @@ def _decode_within(layouts: list[Layout], budget: int) -> bool:
 
 
 def _fingerprint(files: list[DataFile], spec: FilesData) -> str:
-    """Small files count by content alone, so that they can be moved or saved again.
-
-    A large one whose store gives no sign of a change never counts as the same.
-    """
-    contents = [
-        (file.digest or (str(file), file.size, file.stamp or uuid.uuid4().hex), file.partitions)
-        for file in files
-    ]
+    contents = [file.identity for file in files]
     options = spec.model_dump(
         exclude={"path", "test_fraction", "storage_options"}, exclude_defaults=True
     )

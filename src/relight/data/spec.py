@@ -10,7 +10,20 @@ from relight.core.table import Table, choice
 from relight.core.time_zones import TimeZone
 
 DateOrder = Literal["dmy", "mdy"]
-FileFormat = Literal["csv", "parquet", "npy", "npz", "zarr", "h5ad"]
+FileFormat = Literal[
+    "csv",
+    "parquet",
+    "npy",
+    "npz",
+    "zarr",
+    "h5ad",
+    "arrow",
+    "jsonl",
+    "xlsx",
+    "libsvm",
+    "arff",
+    "mtx",
+]
 
 TestFraction = Annotated[
     float | None,
@@ -74,6 +87,9 @@ class FilesData(Table):
     )
     matrix: str | None = Field(
         None, description="The array to read from .h5ad, .npz or Zarr, such as obsm/X_pca."
+    )
+    sheet: str | None = Field(
+        None, description="xlsx: the sheet. Default: the only one with cells."
     )
     delimiter: str | None = Field(None, description="CSV: the separator. Default: guessed.")
     decimal: Literal[".", ","] | None = Field(

@@ -56,6 +56,16 @@ def form_of_date_numbers(specimens: list[str], notation: Notation) -> Form | Non
     )
 
 
+def are_serial_times(numbers: values.Numbers) -> bool:
+    """Whether they count days to the whole second, as no price or measurement would."""
+    days = numbers[:256][np.isfinite(numbers[:256])].astype(np.float64)
+    if len(days) < MANY_VALUES or days.min() < SERIAL_OF_1970 or days.max() > SERIAL_DAYS[1]:
+        return False
+    seconds = np.round(days * DAY)
+    exact = np.abs(days * DAY - seconds).max() < 1e-3
+    return bool(exact and np.gcd.reduce(seconds.astype(np.int64)) in (1, 60))
+
+
 def read_form(column: pa.Array, form: Form, name: str, notation: Notation) -> tuple[pa.Array, Any]:
     """What the values mean, and a mask of those that are there but do not have the form."""
     column = values.plain(column)

@@ -15,6 +15,8 @@ from relight.data.columns import values
 from relight.data.columns.values import Notation
 
 _NUMBER = re.compile(r"[+-]?\d{1,40}(\.\d{0,40})?")
+_FULL_STOP = re.compile(r"(?<=[^\W\d]{3})\.$")
+_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _ONE_LETTER_ANSWERS = frozenset("mfyntux")
 _TWO_LETTER_WORDS = frozenset(("no", "ok", "ja", "si", "on", "up"))
 _ANSWERS = frozenset(("yes", "no", "y", "n", "true", "false"))
@@ -22,7 +24,12 @@ _ANSWERS = frozenset(("yes", "no", "y", "n", "true", "false"))
 
 def likeness(label: str) -> str:
     """The same for Red and red, and for 01 and 1."""
-    return f"{Decimal(label).normalize():f}" if _NUMBER.fullmatch(label) else label.casefold()
+    return f"{Decimal(label).normalize():f}" if _NUMBER.fullmatch(label) else _folded(label)
+
+
+def _folded(label: str) -> str:
+    """Without what typing adds: case, full-width letters, and a full stop after a word."""
+    return _FULL_STOP.sub("", label.translate(_FULL_WIDTH).casefold())
 
 
 def case_may_matter(labels: Iterable[str]) -> tuple[str, str] | None:
@@ -49,7 +56,7 @@ def in_one_case(labels: Counter[str]) -> Counter[str]:
 def _by_case(labels: Iterable[str]) -> dict[str, list[str]]:
     spellings = defaultdict(list)
     for label in sorted(labels):
-        spellings[label.casefold()].append(label)
+        spellings[_folded(label)].append(label)
     return spellings
 
 

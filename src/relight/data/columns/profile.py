@@ -13,7 +13,7 @@ from relight.core.errors import InputError
 from relight.data.base import Form
 from relight.data.columns import values
 from relight.data.columns.dates import DAY, as_seconds, as_stamps, is_time, look_like_dates
-from relight.data.columns.forms import read_form
+from relight.data.columns.forms import are_serial_times, read_form
 from relight.data.columns.name_hints import hint_of
 from relight.data.columns.values import Notation
 from relight.data.limits import MAX_CATEGORIES, MAX_CLASSES
@@ -58,7 +58,7 @@ class Profile:
     """Values that a sparse matrix keeps."""
     traits: set[str] = field(default_factory=set)
     """wide (needs float64), fraction, text, plain, leading zeros, rounded, categorical, clock,
-    zoned, no zone, time of day, order matters, repeats, sparse, other."""
+    zoned, no zone, time of day, order matters, repeats, serial, sparse, other."""
     types: set[pa.DataType] = field(default_factory=set)
     """For ids: the types, other than text, that files give them."""
     widths: dict[int, object] = field(default_factory=dict)
@@ -148,6 +148,8 @@ def profile_column(
     hint = hint_of(name)
     if profile.numbers == profile.rows and "fraction" not in profile.traits:
         _add_counting(profile, numbers, is_key=hint == "id")
+    if "fraction" in profile.traits and are_serial_times(numbers):
+        profile.traits.add("serial")
     if hint == "date" or profile.numbers < profile.present:
         profile.specimens = _specimens(column, notation)
     is_words = profile.present > max([profile.numbers, *profile.dates.values()])

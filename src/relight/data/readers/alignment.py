@@ -42,7 +42,8 @@ class Alignment:
 
     def settled(self, ask: Ask, expected: Collection[str], mapper: Mapper) -> list[Layout]:
         """The files that have rows, each set to give every column that is asked for."""
-        self._refuse_renamed(ask, expected)
+        if not self._first.file.table:  # A table's log tells a renamed column from a new one.
+            self._refuse_renamed(ask, expected)
         absent = {header: self._absent(layout, ask) for header, layout in self._kinds.items()}
         proven = set().union(*(layout.decimal_marks or () for layout in self._filled))
         commas = {","} in (self._first.decimal_marks, proven)
@@ -69,7 +70,8 @@ class Alignment:
             - {loose(self._spec.target or ""), loose(self._spec.id or "")}
             for each in (layout, self._first)
         )
-        if absent and first and not own & first and not self._first.matrix_names:
+        related = own & first or self._first.matrix_names or layout.file.table
+        if absent and first and not related:
             raise InputError(
                 f"{layout.file} holds another table than {self._first.file}: its columns are "
                 f"{listed(layout.columns)}. Choose the files with a glob in data.path."

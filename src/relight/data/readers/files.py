@@ -6,11 +6,13 @@ import io
 import lzma
 import os
 import time
+import uuid
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from typing import Any
 
 import pyarrow as pa
@@ -46,6 +48,17 @@ _next_listing: dict[str, float] = {}
 
 
 @dataclass(frozen=True)
+class TableFile:
+    """What a Delta or Iceberg snapshot says of one of its files."""
+
+    snapshot: str
+    columns: tuple[tuple[str | int, str], ...]
+    """Each column's field id or stored name, and the name that it has now."""
+    deleted: bytes = field(repr=False)
+    """The positions of its deleted rows, as int64."""
+
+
+@dataclass(frozen=True)
 class DataFile:
     """A file, or a Zarr folder, as it was when the run began."""
 
@@ -61,6 +74,11 @@ class DataFile:
     options: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
     absent: tuple[str, ...] = field(default=(), compare=False)
     """Columns that only other files have."""
+    companions: tuple["DataFile", ...] = ()
+    """The barcodes and the features beside Cell Ranger's matrix."""
+    indices: range | None = field(default=None, compare=False)
+    """For LIBSVM: those that the whole data set's features have."""
+    table: "TableFile | None" = None
 
     def __str__(self) -> str:
         return without_credentials(self.url)
@@ -84,7 +102,18 @@ class DataFile:
 
     def with_digest(self) -> "DataFile":
         with self.reading(verify=False):
-            return replace(self, digest=wait_out(self._digest, self.url))
+            companions = tuple(each.with_digest() for each in self.companions)
+            return replace(self, digest=wait_out(self._digest, self.url), companions=companions)
+
+    @property
+    def identity(self) -> tuple[Any, ...]:
+        """Small files count by content alone, so that they can be moved or saved again.
+
+        A large one whose store gives no sign of a change never counts as the same.
+        """
+        own = self.digest or (str(self), self.size, self.stamp or uuid.uuid4().hex)
+        snapshot = [self.table.snapshot, zlib.crc32(self.table.deleted)] if self.table else []
+        return own, self.partitions, *snapshot, *(each.identity for each in self.companions)
 
     def _digest(self) -> str:
         fs, path = self.locate()
@@ -94,6 +123,8 @@ class DataFile:
         return digest.hexdigest()
 
     def verify(self) -> None:
+        for each in self.companions:
+            each.verify()
         if self.members > MEMBERS_ALWAYS_CHECKED:  # Listing them for every block is quadratic.
             if time.monotonic() < _next_listing.get(self.url, 0):
                 return
@@ -198,6 +229,9 @@ def is_denial(error: BaseException) -> bool:
 
 
 def size_and_stamp(infos: list[dict[str, Any]]) -> tuple[int, str]:
+    for info in infos:  # A listing may give as a number what a single look gives as a date.
+        if isinstance(created := info.get("created"), datetime):
+            info["created"] = created.timestamp()
     stamps = [next((str(info[key]) for key in VERSION_KEYS if info.get(key)), "") for info in infos]
     stamp = hashlib.sha256(" ".join(stamps).encode()).hexdigest()[:24]
     return sum(info["size"] or 0 for info in infos), stamp if all(stamps) else ""

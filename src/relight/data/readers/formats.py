@@ -1,5 +1,9 @@
 """Telling a file's format, and handing it to the reader for that format."""
 
+import codecs
+import re
+import zipfile
+from collections.abc import Collection
 from importlib import import_module
 
 from relight.core.errors import InputError
@@ -7,6 +11,7 @@ from relight.data.limits import MAX_COLUMNS, check_limit
 from relight.data.names import loose
 from relight.data.readers.files import DataFile
 from relight.data.readers.pieces import Layout
+from relight.data.readers.text_file import open_text
 from relight.data.spec import FileFormat, FilesData
 
 READERS: dict[FileFormat, str] = {
@@ -16,6 +21,12 @@ READERS: dict[FileFormat, str] = {
     "npz": "arrays.parts",
     "zarr": "arrays.parts",
     "h5ad": "arrays.parts",
+    "mtx": "arrays.parts",
+    "arrow": "arrow",
+    "xlsx": "workbook",
+    "jsonl": "lines.jsonl",
+    "libsvm": "lines.libsvm",
+    "arff": "lines.arff",
 }
 SUFFIXES: dict[str, FileFormat] = {
     **dict.fromkeys(("csv", "tsv", "tab", "psv"), "csv"),
@@ -24,11 +35,32 @@ SUFFIXES: dict[str, FileFormat] = {
     "npz": "npz",
     **dict.fromkeys(("h5ad", "h5", "hdf5"), "h5ad"),
 }
-MAGIC: dict[bytes, FileFormat] = {b"PAR1": "parquet", b"\x93NUMPY": "npy", b"\x89HDF": "h5ad"}
+SECOND_CHOICE: dict[str, FileFormat] = {
+    **dict.fromkeys(("arrow", "arrows", "feather", "ipc"), "arrow"),
+    **dict.fromkeys(("jsonl", "ndjson"), "jsonl"),
+    **dict.fromkeys(("libsvm", "svm", "svmlight"), "libsvm"),
+    "arff": "arff",
+    "mtx": "mtx",
+}
+"""In a folder, these are read only if it has none of the files above."""
+LAST_CHOICE: dict[str, FileFormat] = {"json": "jsonl", "xlsx": "xlsx", "xlsm": "xlsx"}
+"""These mostly describe the data beside them."""
+MAGIC: dict[bytes, FileFormat] = {
+    b"PAR1": "parquet",
+    b"\x93NUMPY": "npy",
+    b"\x89HDF": "h5ad",
+    **dict.fromkeys((b"ARROW1", b"FEA1", b"\xff\xff\xff\xff"), "arrow"),
+}
+FIRST_LINES: dict[FileFormat, bytes] = {
+    "mtx": rb"(?i)%%?MatrixMarket",
+    "arff": rb"(?i)(\s|%.*+)*+@relation\s",
+    "jsonl": rb'\s*\{\s*"[^"]*"\s*:',
+    "libsvm": rb"(\s*(#.*+|[-+\d.e]++\s*\n))*+\s*[-+\d.,e]+[ \t]+(qid|\d+):[-+\d.e]+(\s|$)",
+}
+ZARR_MARKS = ("zarr.json", ".zarray", ".zgroup")
 COMPRESSED = ("gz", "gzip", "zst", "zstd", "bz2", "xz", "zip")
 FOREIGN = {
-    **dict.fromkeys(("xlsx", "xls", "xlsm", "ods"), "a spreadsheet"),
-    **dict.fromkeys(("json", "jsonl", "ndjson"), "JSON"),
+    **dict.fromkeys(("xls", "ods"), "a spreadsheet in another format than xlsx"),
     **dict.fromkeys(("pkl", "pickle"), "a pickle, which could run code"),
 }
 NOT_DATA = (
@@ -62,25 +94,31 @@ def may_be_parquet(name: str) -> bool:
 
 
 def _named_format(file: DataFile) -> FileFormat | None:
-    return "zarr" if file.is_folder else SUFFIXES.get(_suffix(file))
+    named = SUFFIXES | SECOND_CHOICE | LAST_CHOICE
+    return "zarr" if file.is_folder else named.get(_suffix(file))
 
 
 def data_files(files: list[DataFile], spec: FilesData) -> tuple[list[DataFile], list[DataFile]]:
     """The files to read, and those that only lie beside them, such as a README."""
-    formats = {_named_format(file) for file in files} - {None}
-    if spec.format in formats:
-        formats = {spec.format}
-    if len(formats) > 1:
-        raise InputError(
-            f"data.path covers files of several formats: {', '.join(sorted(map(str, formats)))}. "
-            "Choose one with data.format or a glob."
-        )
     unnamed = [
         file
         for file in files
         if not (_named_format(file) or is_never_data(file) or _suffix(file) in FOREIGN)
     ]
-    named = [file for file in files if _named_format(file) in formats]
+    firm = [file for file in files if _suffix(file) not in LAST_CHOICE]
+    formats = {_named_format(file) for file in firm} - {None}
+    formats = formats - set(SECOND_CHOICE.values()) or formats
+    if not formats and not unnamed:
+        formats = {_named_format(file) for file in files} - {None}
+    if spec.format in map(_named_format, files) and spec.format:
+        formats, firm = {spec.format}, files
+    if len(formats) > 1:
+        raise InputError(
+            f"data.path covers files of several formats: {', '.join(sorted(map(str, formats)))}. "
+            "Choose one with data.format or a glob."
+        )
+    named = [file for file in firm if _named_format(file) in formats]
+    named = named or [file for file in files if _named_format(file) in formats]
     kept = set(named + _alike(named[0], unnamed, spec) if named else unnamed or files)
     data = [file for file in files if file in kept]
     _refuse_copies(data)
@@ -115,7 +153,7 @@ def _refuse_copies(files: list[DataFile]) -> None:
     by_name: dict[str, DataFile] = {}
     for file in files:
         stem, suffix = _stem_and_suffix(file)
-        other = by_name.setdefault(stem, file)
+        other = by_name.setdefault(re.sub("raw(?=_(feature|gene)_bc)", "filtered", stem), file)
         endings = {suffix, _suffix(other)}  # Those of data.0 and data.1 tell parts apart.
         if other is not file and (len(endings) == 1 or endings <= {*SUFFIXES, *PLAIN}):
             raise InputError(
@@ -132,9 +170,36 @@ def _format(file: DataFile) -> FileFormat:
     for magic, name in MAGIC.items():
         if start.startswith(magic):
             return name
+    if start.startswith(b"PK\x03\x04") and (zipped := _zipped_format(file)):
+        return zipped
+    if start.startswith(b"\xd0\xcf\x11\xe0"):
+        raise InputError(f"{file} is an xls workbook, or has a password. Save it as plain xlsx.")
     if what := FOREIGN.get(_suffix(file)):
         raise InputError(f"{file} is {what}. Save it as CSV or Parquet.")
-    return _named_format(file) or "csv"
+    if named := _named_format(file):
+        return named
+    head = open_text(file, "cp1252").head(2**16).removeprefix(codecs.BOM_UTF8)
+    return next((name for name, lines in FIRST_LINES.items() if re.match(lines, head)), "csv")
+
+
+def _zipped_format(file: DataFile) -> FileFormat | None:
+    with file.open() as stream, zipfile.ZipFile(stream) as archive:
+        names = archive.namelist()
+    if any(name.rpartition("/")[2] in ZARR_MARKS for name in names):
+        return "zarr"
+    return "xlsx" if "xl/workbook.xml" in names else None
+
+
+def with_common_width(
+    files: list[DataFile], spec: FilesData, expected: Collection[str]
+) -> list[DataFile]:
+    """A LIBSVM file leaves out the features that its own rows lack."""
+    with files[0].reading():
+        if (spec.format or _format(files[0])) != "libsvm":
+            return files
+    from relight.data.readers.lines import libsvm
+
+    return libsvm.with_common_width(files, spec, expected)
 
 
 def inspect(file: DataFile, spec: FilesData) -> Layout:

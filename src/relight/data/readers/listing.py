@@ -2,6 +2,8 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 from urllib.parse import unquote
 
@@ -10,10 +12,13 @@ from relight.core.errors import InputError, RelightError
 from relight.core.filesystems import locate
 from relight.core.outages import wait_out
 from relight.core.suggestions import nearest
-from relight.data.readers.files import DENIED, DataFile, is_denial, size_and_stamp
-from relight.data.readers.formats import may_be_parquet
-from relight.data.readers.table_folders import refuse_tables
-from relight.data.readers.walking import ZARR_MARKS, Info, Walk, is_hidden
+from relight.data.readers.files import DENIED, DataFile, TableFile, is_denial, size_and_stamp
+from relight.data.readers.formats import ZARR_MARKS, may_be_parquet
+from relight.data.readers.tables.folders import current_snapshot, refuse_tables
+from relight.data.readers.tables.snapshot import Snapshot
+from relight.data.readers.walking import Info, Walk, info_or_none, is_hidden
+
+CELL_RANGER = re.compile(r"matrix\.mtx(\.gz)?$")
 
 
 def list_files(url: str, options: dict[str, Any]) -> list[DataFile]:
@@ -34,7 +39,20 @@ def _list(url: str, options: dict[str, Any]) -> list[DataFile]:
     fs, path = locate(url, options)
     fs.invalidate_cache()
     walk = Walk(fs, path := path.rstrip("/"))
-    if not (found := walk.files):
+    found = walk.files
+
+    def describe(name: str, infos: list[Info], is_folder: bool = False) -> DataFile:
+        outer = url[url.index("::") :] if "::" in url else ""
+        address = name if walk.local else _address(fs, url, path, name) + outer
+        size, stamp = size_and_stamp(infos)
+        partitions = _partitions(name.removeprefix(walk.root))
+        return DataFile(address, size, stamp, partitions, None, len(infos) * is_folder, options)
+
+    if snapshot := current_snapshot(walk, path):
+        if not snapshot.members:
+            raise InputError(f"data.path: {shown} has no rows.")
+        return _of_table(snapshot, walk, describe)
+    if not found:
         raise InputError(f"data.path: found no file at {shown}.{_nearest(fs, path)}")
     if any(info["size"] is None for info in found.values()):
         raise InputError(f"data.path: the server gives no size for {shown}. Download it first.")
@@ -50,16 +68,41 @@ def _list(url: str, options: dict[str, Any]) -> list[DataFile]:
     if path not in found:
         refuse_tables(walk, (name for name in names if name in found and may_be_parquet(name)))
 
-    def describe(name: str, infos: list[Info]) -> DataFile:
-        outer = url[url.index("::") :] if "::" in url else ""
-        address = name if walk.local else _address(fs, url, path, name) + outer
-        size, stamp = size_and_stamp(infos)
-        partitions = _partitions(name.removeprefix(walk.root))
-        return DataFile(
-            address, size, stamp, partitions, None, 0 if name in found else len(infos), options
-        )
+    files = {
+        name: describe(name, members[name], name not in found) for name in _each_once(walk, names)
+    }
+    for name in filter(CELL_RANGER.search, list(files)):
+        beside = _companions(fs, name)
+        companions = tuple(describe(each, [info]) for each, info in beside.items())
+        files = {each: file for each, file in files.items() if each not in beside}
+        files[name] = replace(files[name], companions=companions)
+    return list(files.values())
 
-    return [describe(name, members[name]) for name in _each_once(walk, names)]
+
+def _of_table(
+    snapshot: Snapshot, walk: Walk, describe: Callable[[str, list[Info]], DataFile]
+) -> list[DataFile]:
+    files, columns = [], tuple(snapshot.columns.items())
+    for member in sorted(snapshot.members, key=lambda member: _natural(member.path)):
+        name = walk.fs._strip_protocol(member.path)
+        if not (info := walk.files.get(name) or info_or_none(walk.fs, name)):
+            raise InputError(f"data.path: the table's log names {name}, which is not there.")
+        table = TableFile(snapshot.name, columns, member.deleted)
+        partitions = tuple(member.constants.items())
+        files.append(replace(describe(name, [info]), partitions=partitions, table=table))
+    return files
+
+
+def _companions(fs: Any, matrix: str) -> dict[str, Info]:
+    """The barcodes and features of Cell Ranger's matrix, without which its rows would be genes."""
+    prefix, found = CELL_RANGER.sub("", matrix), {}
+    for stems in (["barcodes"], ["features", "genes"]):
+        names = (f"{prefix}{stem}.tsv{ending}" for stem in stems for ending in (".gz", ""))
+        infos = ((name, info_or_none(fs, name)) for name in names)
+        found[stems[0]] = next(((name, info) for name, info in infos if info), None)
+    if len(absent := [stem for stem, file in found.items() if not file]) == 1:
+        raise InputError(f"data.path: {matrix} has no {absent[0]}.tsv.gz beside it.")
+    return dict(filter(None, found.values()))
 
 
 def _each_once(walk: Walk, names: list[str]) -> list[str]:

@@ -1,6 +1,5 @@
 """Parquet files, read a row group at a time and large row groups in steps."""
 
-import json
 import math
 import re
 from collections.abc import Iterator, Sequence
@@ -8,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -28,13 +28,18 @@ from relight.data.readers.pieces import (
     Piece,
     Raw,
     bytes_as_text,
+    saved_index,
 )
+from relight.data.readers.runs import named
+from relight.data.readers.spark_vectors import as_rows, decoded, is_vector, stays_sparse
 from relight.data.spec import FilesData
 
 GLANCE_ROWS = 1024
 """A read that ends within this many rows of a piece decodes no more than that."""
 PREDICTIONS_FILE = re.compile(r"/part-\d{12}-\d{12}\.parquet$")
 FIRST_OUTPUTS = ("prediction", "pc_0", "neighbors")
+DROPPED = "\0"
+"""The name of a column that a file still holds, and its table no longer has."""
 SPARK_TIME_UNIT = "us"  # In nanoseconds, years such as 9999 would wrap round.
 
 
@@ -46,8 +51,21 @@ def _footer(file: DataFile) -> tuple[Any, pa.Schema]:
 
 
 def _names(file: DataFile) -> Names:
-    names = _footer(file)[1].names
-    return Names([name or f"Unnamed: {i}" for i, name in enumerate(names)], str(file))
+    schema = _footer(file)[1]
+    if not file.table:
+        return Names(named(schema), str(file))
+    now = dict(file.table.columns)
+    by_id = any(isinstance(key, int) for key in now)
+    ids = [(column.metadata or {}).get(b"PARQUET:field_id") for column in schema]
+    keys = [
+        int(id_) if by_id and id_ else name for id_, name in zip(ids, schema.names, strict=True)
+    ]
+    return Names([now.get(key, DROPPED) for key in keys], str(file))
+
+
+def _deleted(file: DataFile, start: int, stop: int) -> Any:
+    positions = np.frombuffer(file.table.deleted if file.table else b"", np.int64)
+    return positions[slice(*np.searchsorted(positions, (start, stop)))] - start
 
 
 def _decoded_bytes(group: Any) -> int:
@@ -68,20 +86,25 @@ def _repetitive_text(metadata: Any, groups: range, schema: pa.Schema) -> list[st
     return list(coded)
 
 
-def _text_in_bytes(file: DataFile) -> frozenset[str]:
-    """The columns of bytes whose first rows spell text."""
+def _glance(file: DataFile) -> tuple[frozenset[str], frozenset[str]]:
+    """By their first rows: the columns of bytes that spell text, and those of sparse vectors."""
     metadata, schema = _footer(file)
     kinds = {
         column.name: column.type.value_type if pa.types.is_dictionary(column.type) else column.type
         for column in schema
     }
-    if not (names := [name for name, kind in kinds.items() if is_bytes(kind)]):
-        return frozenset()
+    names = [name for name, kind in kinds.items() if is_bytes(kind)]
+    vectors = [name for name, kind in kinds.items() if is_vector(kind)]
+    if not names and not vectors:
+        return frozenset(), frozenset()
     with file.open() as stream:
         reader = pq.ParquetFile(stream, metadata=metadata, buffer_size=2**16, pre_buffer=False)
-        for head in reader.iter_batches(GLANCE_ROWS, columns=names, use_threads=False):
-            return frozenset(name for name in names if is_text(bytes_as_text(head[name]).type))
-    return frozenset()
+        for head in reader.iter_batches(GLANCE_ROWS, columns=names + vectors, use_threads=False):
+            return (
+                frozenset(name for name in names if is_text(bytes_as_text(head[name]).type)),
+                frozenset(name for name in vectors if stays_sparse(as_rows(head[name], name))),
+            )
+    return frozenset(), frozenset()
 
 
 @dataclass
@@ -92,6 +115,7 @@ class RowGroups(Piece):
     rows: int
     step: int
     text_in_bytes: frozenset[str] = frozenset()
+    sparse_vectors: frozenset[str] = frozenset()
 
     def concurrent(self) -> bool:
         return True
@@ -111,7 +135,9 @@ class RowGroups(Piece):
         for batch in batches:
             yield {name: self._column(batch, spelling) for name, spelling in spelled.items()}
 
-    def _column(self, batch: pa.RecordBatch, name: str) -> pa.Array:
+    def _column(self, batch: pa.RecordBatch, name: str) -> Any:
+        if is_vector(batch.column(name).type):
+            return decoded(batch.column(name), name, sparse=name in self.sparse_vectors)
         if name not in self.text_in_bytes:
             return batch.column(name)
         if (text := cast_or_none(plain(batch.column(name)), pa.string())) is None:
@@ -138,10 +164,13 @@ class RowGroups(Piece):
                 step = max(step, min(8 * step, STEP_BYTES // (8 * len(columns))))
             elif step == self.step and threads.count > 2:  # They would queue for the interpreter.
                 step *= 4
+            at = self.first_row
             for group in self.groups:
-                yield from reader.iter_batches(
+                for batch in reader.iter_batches(
                     step, [group], list(columns), use_threads=threads.count > 1
-                )
+                ):
+                    gone = _deleted(self.file, at, at := at + len(batch))
+                    yield batch.take(np.delete(np.arange(len(batch)), gone)) if len(gone) else batch
 
 
 @dataclass
@@ -153,8 +182,16 @@ class Head(RowGroups):
     def own_columns(self, start: int, stop: int, columns: Sequence[str]) -> Iterator[Raw]:
         if new := [name for name in columns if name not in self.columns]:
             steps = list(super().own_columns(0, self.rows, new))
-            self.columns |= {name: pa.concat_arrays([raw[name] for raw in steps]) for name in new}
+            self.columns |= {name: _joined([raw[name] for raw in steps]) for name in new}
         yield {name: self.columns[name][start:stop] for name in columns}
+
+
+def _joined(steps: list[Any]) -> Any:
+    if isinstance(steps[0], pa.Array):
+        return pa.concat_arrays(steps)
+    from scipy.sparse import vstack
+
+    return vstack(steps, "csr")
 
 
 @dataclass
@@ -179,8 +216,9 @@ class ParquetPart(Part):
         if rest := [name for name in ask.wanted if name not in declared]:
             for piece in self.pieces:
                 findings.observe_piece(piece, piece.rows, rest, ask, piece.first_row)
-        fields = (column for column in _footer(self.file)[1] if pa.types.is_dictionary(column.type))
-        categorical = Names([column.name for column in fields], str(self.file))
+        fields = zip(_names(self.file).names, _footer(self.file)[1].types, strict=True)
+        coded = [name for name, kind in fields if pa.types.is_dictionary(kind)]
+        categorical = Names(coded, str(self.file))
         for name, profile in findings.profiles.items():
             if categorical.find(name) is None:
                 profile.traits.discard("categorical")
@@ -189,7 +227,7 @@ class ParquetPart(Part):
     def sample(self, ask: Ask, rows: int) -> Findings:
         first = self.pieces[0]
         rows = min(first.rows, rows, first.step)
-        head = Head(self.file, first.groups, first.first_row, rows, rows, first.text_in_bytes)
+        head = Head(**vars(replace(first, rows=rows, step=rows)))
         return ParquetPart(self.file, [head]).scan(replace(ask, thorough=True))
 
     def _clean_numbers(self, ask: Ask) -> dict[str, pa.DataType]:
@@ -223,12 +261,14 @@ def _is_clean(statistics: Any) -> bool:
 
 def inspect(file: DataFile, spec: FilesData) -> Layout:
     metadata, schema = _footer(file)
-    text = _text_in_bytes(file)
+    text, sparse = _glance(file)
     parts: list[ParquetPart] = []
     row = total_bytes = piece_bytes = part_bytes = 0
     for index in range(metadata.num_row_groups):
         group = metadata.row_group(index)
-        if not group.num_rows:
+        first, row = row, row + group.num_rows
+        if not (rows := group.num_rows - len(_deleted(file, first, row))):
+            piece_bytes += STEP_BYTES * group.num_rows  # No piece reaches across deleted groups.
             continue
         size = _decoded_bytes(group)
         if not parts or part_bytes > PART_BYTES:
@@ -237,27 +277,26 @@ def inspect(file: DataFile, spec: FilesData) -> Layout:
         pieces = parts[-1].pieces
         if pieces and piece_bytes + size <= STEP_BYTES:
             pieces[-1].groups = range(pieces[-1].groups.start, index + 1)
-            pieces[-1].rows += group.num_rows
+            pieces[-1].rows += rows
             piece_bytes += size
         else:
             step = max(1, group.num_rows * STEP_BYTES // size)
-            pieces.append(RowGroups(file, range(index, index + 1), row, group.num_rows, step, text))
+            pieces.append(RowGroups(file, range(index, index + 1), first, rows, step, text, sparse))
             piece_bytes = size
-        row, part_bytes, total_bytes = row + group.num_rows, part_bytes + size, total_bytes + size
-    saved = json.loads((schema.metadata or {}).get(b"pandas", b"{}")).get("index_columns", [])
-    index_columns = [name for name in saved if isinstance(name, str)]
-    carried_id = None
+        part_bytes, total_bytes = part_bytes + size, total_bytes + size
+    index_columns, carried_id = saved_index(schema), None
+    vectors = [column.name for column in schema if is_vector(column.type)]
     if PREDICTIONS_FILE.search(file.url) and schema.names[:1] == ["row"]:
         index_columns = ["row"]
         carried_id = next((n for n in schema.names[1:2] if n not in FIRST_OUTPUTS), None)
     return Layout(
         file,
-        "Parquet",
-        list(_names(file).names),
-        row,
+        file.table.snapshot if file.table else "Parquet",
+        [name for name in _names(file).names if name != DROPPED],
+        row - len(_deleted(file, 0, row)),
         list(parts),
         total_bytes,
         index_columns=index_columns,
         carried_id=carried_id,
-        new_readings=sorted(text),
+        new_readings=sorted(text) + vectors,
     )

@@ -1,5 +1,6 @@
 """What every file format provides: a layout, parts to scan, and pieces to read."""
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -167,6 +168,7 @@ class Layout:
     """False if the names of its columns, or of its matrix's, are made up."""
     matrix_names: list[str] = field(default_factory=list)
     index_columns: list[str] = field(default_factory=list)
+    """Columns, or the matrix's, that are features only if `data.features` names them."""
     carried_id: str | None = None
     """In a run's predictions: the column that it copied from its own input."""
     notices: list[str] = field(default_factory=list)
@@ -179,6 +181,12 @@ class Layout:
     def all_columns(self) -> list[str]:
         own = Names(self.columns, str(self.file))
         return self.columns + [key for key, _ in self.file.partitions if own.find(key) is None]
+
+
+def saved_index(schema: pa.Schema) -> list[str]:
+    """The columns that pandas made of its index."""
+    saved = json.loads((schema.metadata or {}).get(b"pandas", b"{}")).get("index_columns", [])
+    return [name for name in saved if isinstance(name, str)]
 
 
 def row_count(raw: Raw) -> int:

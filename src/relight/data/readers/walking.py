@@ -14,12 +14,11 @@ from fsspec.utils import glob_translate
 from relight.core.errors import InputError
 from relight.core.outages import outage
 from relight.data.readers.files import is_denial
-from relight.data.readers.formats import is_never_data
+from relight.data.readers.formats import ZARR_MARKS, is_never_data
 
 Info = dict[str, Any]
 
 WILDCARD = re.compile(r"[*?\[]")
-ZARR_MARKS = ("zarr.json", ".zarray", ".zgroup")
 
 
 def is_hidden(relative: str) -> bool:

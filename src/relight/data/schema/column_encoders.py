@@ -16,7 +16,7 @@ from relight.data.columns.dates import as_stamps, date_part, on_clock
 from relight.data.columns.forms import read_form
 from relight.data.columns.labels import codes_of
 from relight.data.columns.values import Notation
-from relight.data.names import MATRIX, loose
+from relight.data.names import loose
 from relight.data.schema.hashing import (
     Hashes,
     hash_numbers,
@@ -93,7 +93,7 @@ class MatrixInput(Input):
     """None takes the first `width` columns."""
 
     def encode(self, column: Any, notation: Notation) -> Any:
-        if self.column != MATRIX:
+        if isinstance(column, pa.Array):
             return values.as_matrix(column, self.width, self.column)
         if self.picks is not None:
             return column[:, self.picks]

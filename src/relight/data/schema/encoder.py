@@ -120,10 +120,10 @@ class Encoder:
         return entry.first, part if offsets is None else part - offsets
 
     def _as_csr(self, encoded: list[Any]) -> Any:
-        from scipy.sparse import csr_matrix
+        from scipy.sparse import csr_matrix, hstack
 
-        matrix = np.column_stack(encoded) if isinstance(encoded[0], np.ndarray) else encoded[0]
-        return csr_matrix(matrix, dtype=self.dtype)
+        parts = [csr_matrix(x[:, None] if x.ndim == 1 else x, dtype=self.dtype) for x in encoded]
+        return parts[0] if len(parts) == 1 else hstack(parts, "csr")
 
     def _stack(self, parts: list[Any]) -> Any:
         from scipy.sparse import csr_matrix, vstack

@@ -224,6 +224,8 @@ class NewSchema:
             form = form_of_text(profile.specimens, self.notation)
         elif kind == "number" and hint_of(name) == "date":
             form = form_of_date_numbers(profile.specimens, self.notation)
+        elif kind == "number" and "serial" in profile.traits:
+            form = Form(kind="serial")
         if name != self.roles.target or not form:
             return form
         task = self.needs.task

@@ -67,6 +67,8 @@ def assign_roles(spec: FilesData, header: Header, where: str) -> Roles:
         chosen = [name for name in pool if name not in (target, id_column)]
         if not header.matrix_names:
             roles.saved_index = [name for name in chosen if is_saved_index(name, header)]
+        else:
+            excluded.update(header.index_columns)
     roles.new_readings += {"row"}.intersection(roles.saved_index) - excluded
     excluded.update(roles.saved_index)
     chosen = [name for name in dict.fromkeys(chosen) if name not in excluded]

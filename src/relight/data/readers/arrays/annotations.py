@@ -7,17 +7,47 @@ import numpy as np
 import pyarrow as pa
 
 from relight.data.names import made_up
-from relight.data.readers.arrays.matrices import is_array
+from relight.data.readers.arrays.matrices import attribute, is_array
+
+
+class _Field:
+    """AnnData before 0.7 keeps obs, var and obsm as arrays of records."""
+
+    def __init__(self, records: Any, name: str) -> None:
+        self._records, self._name = records, name
+        self.dtype, self.shape = records.dtype[name].base, records.shape + records.dtype[name].shape
+
+    def __getitem__(self, rows: slice) -> Any:
+        return self._records[rows][self._name]
+
+
+def node_at(root: Any, path: str) -> Any:
+    """None if there is none."""
+    if not path or (isinstance(root, dict) and path in root):
+        return root[path] if path else root
+    step, _, rest = path.partition("/")
+    if is_array(root):
+        return _Field(root, step) if step in (root.dtype.names or ()) else None
+    if step == "raw" and f"raw.{rest}".partition("/")[0] in root:
+        return node_at(root, f"raw.{rest}")
+    return node_at(root[step], rest) if step in root else None
+
+
+def _column_names(table: Any) -> list[str]:
+    """Its index comes first."""
+    if is_array(table) or isinstance(table, dict):
+        return list(table if isinstance(table, dict) else table.dtype.names or ())
+    order = attribute(table, "column-order", [])
+    names = ["".join(attribute(table, "_index", "_index")), *np.atleast_1d(order).tolist()]
+    return [name for name in names if name in table]
 
 
 def column_paths(root: Any, rows: int) -> dict[str, str]:
     """Where each column is stored, by name."""
     if is_array(root):
         return {}
-    if "obs" in root and not is_array(obs := root["obs"]):
-        index = obs.attrs.get("_index", "_index")
-        names = [index, *map(str, obs.attrs.get("column-order", ()))]
-        return {name: f"obs/{name}" for name in names if name in obs}
+    if "obs" in root and (names := _column_names(root["obs"])):
+        return {name: f"obs/{name}" for name in names}
     if "format" in root and "data" in root:
         return {}
     return {
@@ -28,16 +58,18 @@ def column_paths(root: Any, rows: int) -> dict[str, str]:
 
 
 def read_column(root: Any, path: str, rows: slice) -> pa.Array:
-    node = root[path]
+    node = node_at(root, path)
     folder, _, name = path.rpartition("/")
     if not is_array(node) and "mask" in node:
         return _arrow(node["values"], rows, node["mask"][rows])
     if not is_array(node):
         codes, categories = node["codes"][rows], f"{path}/categories"
-    elif folder and (categories := f"{folder}/__categories/{name}") in root:  # AnnData 0.7.
-        codes = node[rows]
     else:
-        return _arrow(node, rows)
+        old = isinstance(node, _Field) and node.dtype.kind == "i"
+        categories = f"uns/{name}_categories" if old else f"{folder}/__categories/{name}"
+        if not folder or node_at(root, categories) is None:  # Where 0.6 and 0.7 keep them.
+            return _arrow(node, rows)
+        codes = node[rows]
     labels = read_column(root, categories, slice(None))
     return pa.DictionaryArray.from_arrays(pa.array(codes, mask=codes < 0), labels)
 
@@ -54,10 +86,9 @@ def feature_names(root: Any, matrix: str, width: int) -> list[str] | None:
     var = "raw/var" if matrix == "raw/X" else "var"
     if is_array(root) or not (matrix in ("X", "raw/X") or matrix.startswith("layers/")):
         return None
-    if var not in root or is_array(root[var]):
+    if (table := node_at(root, var)) is None or not (columns := _column_names(table)):
         return None
-    index = root[var].attrs.get("_index", "_index")
-    names = read_column(root, f"{var}/{index}", slice(None)).cast(pa.string()).to_pylist()
+    names = read_column(root, f"{var}/{columns[0]}", slice(None)).cast(pa.string()).to_pylist()
     if len(names) != width or names == [str(i) for i in range(width)]:
         return None
     names = [name or fallback for name, fallback in zip(names, made_up(width), strict=True)]

@@ -19,6 +19,12 @@ def is_array(node: Any) -> bool:
     return hasattr(node, "dtype")
 
 
+def attribute(node: Any, name: str, default: Any = "") -> Any:
+    """As text, though R and older writers store a string as bytes of a fixed length."""
+    value = np.asarray(getattr(node, "attrs", {}).get(name, default))
+    return (np.char.decode(value) if value.dtype.kind == "S" else value).tolist()
+
+
 def _cuts(start: int, stop: int, step: int) -> Iterator[tuple[int, int]]:
     """At multiples of `step`, so that no stored chunk is decoded twice."""
     while start < stop:
@@ -140,6 +146,8 @@ def _regrouped(matrix: Matrix) -> _Bands:
 
 
 def as_matrix(node: Any, key: Hashable, where: str) -> Matrix:
+    if isinstance(node, Matrix):
+        return node
     if is_array(node):
         layout, shape = "dense", (*node.shape, 1) if len(node.shape) == 1 else node.shape
     elif isinstance(node, dict):  # SciPy's .npz.
@@ -149,10 +157,9 @@ def as_matrix(node: Any, key: Hashable, where: str) -> Matrix:
             node["shape"][:],
         )
     else:
-        layout, shape = (
-            node.attrs.get("encoding-type", "").removesuffix("_matrix"),
-            node.attrs.get("shape", ()),
-        )
+        stored = attribute(node, "encoding-type") or attribute(node, "h5sparse_format")
+        layout = "".join(stored).removesuffix("_matrix")
+        shape = attribute(node, "shape") or attribute(node, "h5sparse_shape")
     if layout not in ("dense", "csr", "csc", "coo"):
         raise InputError(
             f"{where} has a layout that cannot be read by rows. Save it dense or as CSR."

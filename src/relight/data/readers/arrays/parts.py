@@ -1,21 +1,24 @@
-"""Files that hold a matrix: .npy, .npz, Zarr and .h5ad."""
+"""Files that hold a matrix: .npy, .npz, Zarr, HDF5 and Matrix Market."""
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from relight.core.errors import InputError
-from relight.core.outages import wait_out
 from relight.data.columns.profile import Profile
 from relight.data.limits import MAX_FEATURES, check_limit
 from relight.data.names import MATRIX, Names, listed, made_up
-from relight.data.readers.arrays.annotations import column_paths, feature_names, read_column
+from relight.data.readers.arrays.annotations import (
+    column_paths,
+    feature_names,
+    node_at,
+    read_column,
+)
 from relight.data.readers.arrays.matrices import Matrix, as_matrix, is_array
-from relight.data.readers.arrays.numpy_files import open_npy, open_npz
+from relight.data.readers.arrays.opening import opened
 from relight.data.readers.files import DataFile
 from relight.data.readers.pieces import (
     PART_BYTES,
@@ -29,76 +32,25 @@ from relight.data.readers.pieces import (
 )
 from relight.data.spec import FilesData
 
-FORMAT_NAMES = {"npy": "NumPy array", "npz": "NumPy archive", "zarr": "Zarr", "h5ad": "HDF5"}
+FORMAT_NAMES = {
+    "npy": "NumPy array",
+    "npz": "NumPy archive",
+    "zarr": "Zarr",
+    "h5ad": "HDF5",
+    "mtx": "Matrix Market",
+}
 COLUMN_STEP = 2**18
 
 
-@contextmanager
-def _open_hdf5(file: DataFile) -> Iterator[Any]:
-    import h5py
-
-    with ExitStack() as stack:
-        source = file.url if file.is_local else stack.enter_context(file.open())
-        yield stack.enter_context(h5py.File(source, "r", locking=False))
-
-
-@contextmanager
-def _open_zarr(file: DataFile) -> Iterator[Any]:
-    import zarr
-
-    def root() -> Any:
-        fs, path = file.locate()
-        return zarr.open(path if file.is_local else fs.get_mapper(path), mode="r")
-
-    yield _Unpickled(wait_out(root, file.url), file)
-
-
-class _Unpickled:
-    """A Zarr node that refuses the pickle codec, and waits out outages, as do all below it."""
-
-    def __init__(self, node: Any, file: DataFile) -> None:
-        self._node, self._file = node, file
-        described = node.metadata.to_dict() if is_array(node) else {}
-        if (
-            "pickle"
-            in str([described.get(key) for key in ("filters", "compressor", "codecs")]).lower()
-        ):
-            raise InputError(f"{file} holds pickled objects, which could run code.")
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._node, name)
-
-    def __contains__(self, path: str) -> bool:
-        return wait_out(lambda: path in self._node, self._file.url)
-
-    def keys(self) -> list[str]:
-        return wait_out(lambda: list(self._node.keys()), self._file.url)
-
-    def __getitem__(self, key: str | slice) -> Any:
-        found = wait_out(lambda: self._node[key], self._file.url)
-        return _Unpickled(found, self._file) if isinstance(key, str) else found
-
-
-OPENERS = {"npy": open_npy, "npz": open_npz, "zarr": _open_zarr, "h5ad": _open_hdf5}
-
-
-@contextmanager
-def _opened(file: DataFile, kind: str) -> Iterator[Any]:
-    try:
-        with OPENERS[kind](file) as root:
-            yield root
-    except (KeyError, RuntimeError) as error:  # An absent member; a chunk that will not decode.
-        raise ValueError(str(error)) from error
-
-
 def _matrix(root: Any, file: DataFile, path: str) -> Matrix:
-    return as_matrix(root[path] if path else root, (file, path), f"{file} {path}".strip())
+    return as_matrix(node_at(root, path), (file, path), f"{file} {path}".strip())
 
 
 @dataclass(frozen=True)
 class ArrayRows(Piece, Part):
     file: DataFile
     kind: str
+    given: str | None
     path: str
     """Of the matrix within the file; empty if the file is the matrix."""
     first: int
@@ -110,7 +62,7 @@ class ArrayRows(Piece, Part):
 
     def own_columns(self, start: int, stop: int, columns: Sequence[str]) -> Iterator[Raw]:
         start, stop = self.first + start, self.first + stop
-        with _opened(self.file, self.kind) as root:
+        with opened(self.file, self.kind, self.given) as root:
             matrix = _matrix(root, self.file, self.path)
             stored, inside = self._find(root, matrix, [name for name in columns if name != MATRIX])
             for first in range(start, stop, COLUMN_STEP):
@@ -156,7 +108,7 @@ class ArrayRows(Piece, Part):
         return replace(self, rows=min(self.rows, rows)).scan(replace(ask, thorough=False))
 
     def _declared(self) -> Profile:
-        with _opened(self.file, self.kind) as root:
+        with opened(self.file, self.kind, self.given) as root:
             matrix = _matrix(root, self.file, self.path)
             profile = Profile(self.rows, self.rows, widths={matrix.shape[1]: str(self.file)})
             if not np.can_cast(matrix.values.dtype, np.float32):
@@ -170,7 +122,9 @@ class ArrayRows(Piece, Part):
 def _matrix_path(root: Any, file: DataFile, given: str | None) -> str:
     if is_array(root) or (not given and "data" in root and ("format" in root or "indptr" in root)):
         return ""
-    if (given or "X") in root:
+    if isinstance(root, dict) and isinstance(root.get("X"), Matrix):
+        return "X"
+    if node_at(root, given or "X") is not None:
         return given or "X"
     names = sorted(root.keys())
     matrices = [name for name in names if len(getattr(root[name], "shape", ())) == 2]
@@ -182,21 +136,26 @@ def _matrix_path(root: Any, file: DataFile, given: str | None) -> str:
 
 def inspect(file: DataFile, spec: FilesData) -> Layout:
     kind = str(spec.format)
-    with _opened(file, kind) as root:
+    with opened(file, kind, spec.matrix) as root:
         path = _matrix_path(root, file, spec.matrix)
         matrix = _matrix(root, file, path)
         rows, width = matrix.shape
         check_limit(width, MAX_FEATURES, "features", str(file))
         names = feature_names(root, path, width)
         columns = [name for name in column_paths(root, rows) if name != path]
+        side = root["side"] if isinstance(root, dict) and isinstance(root.get("var"), dict) else []
         size = math.prod(matrix.values.shape) * matrix.values.dtype.itemsize
         step = rows * PART_BYTES // max(size, 1) if matrix.by_rows else rows
         step = max(1, step // matrix.chunk_rows) * matrix.chunk_rows
         description = f"{FORMAT_NAMES[kind]} ({matrix.layout}, {matrix.values.dtype.name})"
     parts: list[Part] = [
-        ArrayRows(file, kind, path, first, min(step, rows - first), matrix.by_rows)
+        ArrayRows(file, kind, spec.matrix, path, first, min(step, rows - first), matrix.by_rows)
         for first in range(0, rows, step)
     ]
     layout = Layout(file, description, columns, rows, parts, size, named=names is not None)
     layout.matrix_names = names or made_up(width)
+    if side and not spec.features:
+        layout.index_columns = [layout.matrix_names[at] for at in side]
+        left_out = listed(layout.index_columns)
+        layout.notices.append(f"Left out {left_out}: no genes (data.features can name them).")
     return layout

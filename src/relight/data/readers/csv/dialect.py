@@ -20,11 +20,12 @@ from relight.data.readers.csv.header import (
     usual_width,
     with_joined_header,
 )
-from relight.data.readers.csv.text_file import CHUNK_BYTES, LINE_BREAK, TextFile
+from relight.data.readers.text_file import CHUNK_BYTES, LINE_BREAK, TextFile
 from relight.data.spec import FilesData
 
 DELIMITERS = "\t;|,"
 SAMPLE_ROWS = 150
+COMMENT = re.compile(r"#(\s|$)")
 BACKSLASH_QUOTE = re.compile(rb'\\"(?<!\\\\")[^"\r\n\t;|,]')
 """Where quotes are doubled, a single one ends the cell, so this cannot occur."""
 
@@ -44,6 +45,8 @@ class Dialect:
     has_units: bool
     backslash_quotes: bool
     """A quote inside a cell follows a backslash, as Spark writes it, and is not doubled."""
+    comments: bool
+    """As from `numpy.savetxt`: the table is all numbers, and any line may be a comment."""
 
 
 def sniff(text: TextFile, spec: FilesData) -> Dialect | None:
@@ -63,7 +66,17 @@ def sniff(text: TextFile, spec: FilesData) -> Dialect | None:
         decoded = decoded[: filled[max(0, len(filled) - spec.skip_footer)]] if filled else []
     hint = re.fullmatch(r'"?sep=(.)"?\s*', decoded[0]) if decoded else None
     first = spec.skip_rows if spec.skip_rows is not None else int(bool(hint))
-    delimiter = spec.delimiter or (hint[1] if hint else _guess_delimiter(decoded, first))
+    plain = [line for line in decoded[first:] if line.strip() and not COMMENT.match(line)]
+    comments = bool(plain) and all(map(_is_numbers, plain))
+    if comments:  # Only one that stands right above the numbers can be their header.
+        top = decoded.index(plain[0])
+        decoded[top:] = ["\n" if COMMENT.match(line) else line for line in decoded[top:]]
+    guide = ["\n"] * first + plain[:1] + plain if comments else decoded
+    delimiter = spec.delimiter or (hint[1] if hint else _guess_delimiter(guide, first))
+    if comments and spec.skip_rows is None and top > first:
+        named = spec.header is not False and _is_header_of(decoded[top - 1], plain[0], delimiter)
+        first = top - named
+        spec = spec.model_copy(update={"skip_rows": first, "header": named or spec.header})
     padded = delimiter == " " or any(f'{delimiter} "' in line for line in decoded[first:])
     rows = _parse(decoded, first, delimiter, padded)
     if not rows:
@@ -84,7 +97,7 @@ def sniff(text: TextFile, spec: FilesData) -> Dialect | None:
             "data.header_rows = 1 reads the second as data."
         )
     rows = rows[titles:]
-    top = rows[0]
+    head_row = rows[0]
     guessed = spec.header is None and not spec.header_rows
     has_header = is_header(rows, spec) if guessed else spec.header is not False
     has_units = has_header and spec.skip_rows is None and not spec.header_rows
@@ -92,13 +105,23 @@ def sniff(text: TextFile, spec: FilesData) -> Dialect | None:
     body = rows[has_header + has_units :]
     width = usual_width(body or rows)
     used = max((row.length for row in body if len(row.cells) == width), default=0)
-    names = header_names(top, body, used, delimiter) if has_header else made_up(used or width)
-    begin = sum(map(len, lines[: rows[has_units].next_line if has_header else top.line]))
+    names = header_names(head_row, body, used, delimiter) if has_header else made_up(used or width)
+    begin = sum(map(len, lines[: rows[has_units].next_line if has_header else head_row.line]))
     if not begin and lines[0].startswith("\ufeff".encode()):
         begin = 3
     return Dialect(
-        delimiter, padded, tuple(names), has_header, width, begin, top.line, has_units, backslashes
+        *(delimiter, padded, tuple(names), has_header, width, begin, head_row.line),
+        *(has_units, backslashes, comments),
     )
+
+
+def _is_numbers(line: str) -> bool:
+    return all(map(is_float, re.split(r"[\s,;|]+", line.strip(), maxsplit=50)[:50]))
+
+
+def _is_header_of(comment: str, row: str, delimiter: str) -> bool:
+    split = None if delimiter == " " else delimiter
+    return len(comment.lstrip("# ").split(split)) == len(row.split(split)) and "=" not in comment
 
 
 def doubled_quotes(rows: bytes) -> bytes:

@@ -218,7 +218,9 @@ def is_units(rows: list[Row]) -> bool:
     units = [cell for cell in _number_columns(rows[0], rows[1:]) if cell]
     only_units = len(units) == sum(map(bool, rows[0].cells))
     words = [cell for cell in units if cell != "-"]
-    return len(units) > 1 and only_units and bool(words) and all(map(is_word, words))
+    # A row of missing values would have its dashes over the text too.
+    telling = bool(words) or "" in rows[0].cells
+    return len(units) > 1 and only_units and telling and all(map(is_word, words))
 
 
 def _has_row_names(body: list[Row], delimiter: str) -> bool:

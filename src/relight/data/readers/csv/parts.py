@@ -26,10 +26,10 @@ from relight.data.readers.csv.decimal_marks import comma_columns, proven_marks
 from relight.data.readers.csv.dialect import sniff
 from relight.data.readers.csv.header import is_word
 from relight.data.readers.csv.last_row import check_last_row
-from relight.data.readers.csv.piece import CsvPiece, scanned
+from relight.data.readers.csv.piece import CsvPiece
 from relight.data.readers.csv.rows import BadLineError, Place, Table
-from relight.data.readers.csv.text_file import LINE_BREAK, open_text
 from relight.data.readers.files import DataFile
+from relight.data.readers.parsed import scanned
 from relight.data.readers.pieces import (
     Ask,
     Findings,
@@ -38,6 +38,7 @@ from relight.data.readers.pieces import (
     constant_columns,
     with_constants,
 )
+from relight.data.readers.text_file import LINE_BREAK, TextFile, open_text
 from relight.data.spec import FilesData
 
 PIECE_BYTES = 8 * 2**20
@@ -203,6 +204,11 @@ def _without_footer(chunks: Iterator[bytes], lines: int) -> Iterator[bytes]:
 
 def inspect(file: DataFile, spec: FilesData) -> Layout:
     text = open_text(file, spec.encoding)
+    return inspect_text(text, file.size * (USUAL_COMPRESSION if text.compressed else 1), spec)
+
+
+def inspect_text(text: TextFile, size: int, spec: FilesData) -> Layout:
+    file = text.file
     if (dialect := sniff(text, spec)) is None:
         return Layout(file, "CSV", [], 0, [])
     table = Table(text, dialect, spec.short_rows == "pad")
@@ -223,7 +229,7 @@ def inspect(file: DataFile, spec: FilesData) -> Layout:
         and not has_leading_zeros(column)
     )
     row_bytes = max(1, len(sample)) / max(1, len(columns[0]))
-    size = file.size * (USUAL_COMPRESSION if text.compressed else 1) - dialect.begin
+    size -= dialect.begin
     count = max(1, round(size / PART_BYTES)) if text.seekable else 1
     begins = [dialect.begin + size * i // count for i in range(count)]
     parts: list[Part] = [

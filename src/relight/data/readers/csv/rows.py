@@ -14,11 +14,12 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from relight.core.errors import InputError
-from relight.data.columns.values import Notation, is_text, without
+from relight.data.columns.values import Notation, is_text, list_lengths, without
 from relight.data.limits import MAX_LINE_BYTES
-from relight.data.readers.csv.dialect import Dialect, doubled_quotes
-from relight.data.readers.csv.text_file import LINE_BREAK, TextFile
+from relight.data.readers.csv.dialect import COMMENT, Dialect, doubled_quotes
 from relight.data.readers.files import DataFile
+from relight.data.readers.lines.cutting import filled_lines
+from relight.data.readers.text_file import LINE_BREAK, TextFile
 
 BLOCK_BYTES = 2**18
 QUOTE = ord('"')
@@ -153,7 +154,10 @@ class Table:
     def parse(self, data: bytes, begin: int) -> tuple[list[pa.Array], bool]:
         """Every column as strings, and whether `parse_regular` gives the same rows."""
         count = len(self.dialect.names)
-        if not self.dialect.padded and count <= self.dialect.width:
+        if self.dialect.delimiter == " " and (spaced := self._parse_spaced(data)):
+            return self._without_blanks(spaced)[0], False
+        commented = self.dialect.comments and b"#" in data
+        if not (self.dialect.padded or commented) and count <= self.dialect.width:
             try:
                 columns = self.parse_regular(data, begin, range(self.dialect.width))
             except pa.ArrowInvalid:
@@ -166,12 +170,26 @@ class Table:
             pa.array([row[i] or None for row in rows], pa.string()) for i in range(count)
         ], False
 
+    def _parse_spaced(self, data: bytes) -> list[pa.Array] | None:
+        """For plain cells between runs of spaces, where every row is whole."""
+        if not data.isascii() or b'"' in data or b"\t" in data or b"\r" in data:
+            return None
+        count = len(self.dialect.names)
+        cells = pc.ascii_split_whitespace(
+            filled_lines(data, "# " if self.dialect.comments else '"')
+        )
+        if not len(cells) or (list_lengths(cells) != count).any():
+            return None
+        flat = cells.flatten().cast(pa.string())
+        return [flat.take(np.arange(at, len(flat), count)) for at in range(count)]
+
     def parse_typed(
         self, data: bytes, begin: int, numbers: frozenset[int], notation: Notation
     ) -> list[pa.Array] | None:
         """Every column, with `numbers` as floats. None unless all rows are regular and agree."""
         dialect = self.dialect
-        if not numbers or dialect.padded or dialect.width != len(dialect.names):
+        irregular = dialect.padded or (dialect.comments and b"#" in data)
+        if not numbers or irregular or dialect.width != len(dialect.names):
             return None
         try:
             columns = self.parse_regular(data, begin, range(dialect.width), numbers, notation)
@@ -238,6 +256,8 @@ class Table:
         for cells in reader:
             line, after = after, reader.line_num
             cells = [cell.strip() for cell in cells]
+            if dialect.comments and cells and COMMENT.match(cells[0]):
+                continue
             if not (any(cells) or len(cells) == count == 1) or cells[:count] == header:
                 continue
             if any(cells[count:]) or (len(cells) < count and not self.pad_short_rows):

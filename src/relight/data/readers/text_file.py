@@ -36,9 +36,12 @@ class TextFile:
     def seekable(self) -> bool:
         return not self.compressed and self.encoding in CUT_ANYWHERE
 
+    def stream(self, stack: ExitStack) -> IO[bytes]:
+        return _unpacked(self.file, stack)[0]
+
     def chunks(self, offset: int = 0) -> Generator[bytes, None, None]:
         with ExitStack() as stack:
-            stream, _ = _unpacked(self.file, stack)
+            stream = self.stream(stack)
             if self.seekable:
                 stream.seek(offset)
                 offset = 0
@@ -58,8 +61,8 @@ class TextFile:
     def read(self, begin: int, end: int) -> bytes:
         if not self.seekable:
             return b"".join(read_range(self, self.chunks, begin, end))
-        with self.file.open() as stream:
-            stream.seek(begin)
+        with ExitStack() as stack:
+            (stream := self.stream(stack)).seek(begin)
             return stream.read(end - begin)
 
     def lines_before(self, offset: int) -> int:

@@ -1,0 +1,78 @@
+"""JSON Lines, through Arrow."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import pyarrow as pa
+import pyarrow.json
+
+from relight.core.errors import InputError
+from relight.data.limits import MAX_COLUMNS, check_limit
+from relight.data.readers.files import DataFile
+from relight.data.readers.lines.cutting import Span, as_utf8, bad_lines, cut, runs_of
+from relight.data.readers.pieces import Layout, Raw
+from relight.data.readers.runs import columns_of, flattened, named, parts_of
+from relight.data.readers.text_file import TextFile, open_text
+from relight.data.spec import FilesData
+
+
+def _read(data: bytes, schema: pa.Schema | None = None) -> pa.Table:
+    return pyarrow.json.read_json(
+        pa.BufferReader(data),
+        pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
+        pyarrow.json.ParseOptions(explicit_schema=schema),
+    )
+
+
+@dataclass(frozen=True)
+class _Parser:
+    schema: pa.Schema
+
+    def __call__(self, data: bytes) -> Raw:
+        return columns_of(flattened(_read(data, self.schema)))
+
+
+def _as_written(kind: pa.DataType) -> pa.DataType:
+    """Arrow would drop a time stamp's zone, so they stay text, and are read as in a CSV file."""
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_as_written(field.type)) for field in kind])
+    if pa.types.is_list(kind):
+        return pa.list_(_as_written(kind.value_type))
+    return pa.string() if pa.types.is_timestamp(kind) else kind
+
+
+@lru_cache(maxsize=32)
+def _survey(text: TextFile) -> tuple[pa.Schema, list[Span]]:
+    """A key may first appear on any line, so this reads them all."""
+    schema, spans = pa.schema([]), []
+    for begin, data in cut(text):
+        if data.isspace():
+            continue
+        try:
+            table = _read(as_utf8(text, data))
+            found = pa.schema(_as_written(pa.struct(table.schema)))
+            schema = pa.unify_schemas([schema, found], promote_options="permissive")
+        except (ValueError, pa.ArrowTypeError) as error:
+            if "changed from" in str(error) or isinstance(error, pa.ArrowTypeError):
+                raise InputError(
+                    f"{text.file} has a key with values of two types, or a line that is no "
+                    f"object: {error}"
+                ) from None
+            raise bad_lines(text, begin, begin + len(data), error) from None
+        check_limit(len(schema), MAX_COLUMNS, "keys", str(text.file))
+        spans.append(Span(begin, begin + len(data), len(table)))
+    return schema, spans
+
+
+def inspect(file: DataFile, spec: FilesData) -> Layout:
+    text = open_text(file, spec.encoding)
+    first = text.head(2**12).removeprefix("\ufeff".encode()).lstrip()
+    if first.startswith(b"[") or first.partition(b"\n")[0].strip() == b"{":
+        raise InputError(
+            f"{file} is one JSON document. Save it as JSON Lines, with an object on each line."
+        )
+    schema, spans = _survey(text)
+    columns = named(flattened(schema.empty_table()).schema)
+    parts = parts_of(runs_of(text, spans, _Parser(schema))) if columns else []
+    size = spans[-1].end if spans else 0
+    return Layout(file, "JSON Lines", columns, sum(span.rows for span in spans), parts, size)

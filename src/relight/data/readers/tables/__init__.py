@@ -1,0 +1,1 @@
+"""Tables whose log, and not their folder, says which Parquet files hold their rows."""

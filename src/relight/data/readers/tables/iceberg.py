@@ -1,0 +1,90 @@
+"""An Iceberg table's current snapshot, through PyIceberg."""
+
+import re
+from typing import Any
+
+import numpy as np
+import pyarrow.parquet as pq
+from pyiceberg.exceptions import ValidationError
+from pyiceberg.io import FileIO, InputFile
+from pyiceberg.io.fsspec import FsspecInputFile
+from pyiceberg.serializers import FromInputFile
+from pyiceberg.table import DataScan
+
+from relight.core.errors import InputError
+from relight.data.names import listed
+from relight.data.readers.tables.snapshot import Member, Snapshot
+
+METADATA = re.compile(r"/v?(\d+)[^/]*\.metadata\.json(\.gz)?$")
+
+
+class _Files(FileIO):
+    """Reads through the job's own file system, from where the table is now."""
+
+    def __init__(self, fs: Any, written_at: str, folder: str) -> None:
+        super().__init__()
+        self._fs, self._written_at, self._folder = fs, written_at.rstrip("/"), folder
+
+    def path(self, location: str) -> str:
+        inside = location.removeprefix(f"{self._written_at}/")
+        return location if inside == location else f"{self._folder}/{inside}"
+
+    def new_input(self, location: str) -> InputFile:
+        return FsspecInputFile(self.path(location), self._fs)
+
+    def new_output(self, location: str) -> Any:
+        raise PermissionError(location)
+
+    def delete(self, location: Any) -> None:
+        raise PermissionError(location)
+
+
+def _latest_metadata(fs: Any, folder: str) -> str:
+    names = fs.ls(f"{folder}/metadata", detail=False)
+    versions = {name: int(found[1]) for name in names if (found := METADATA.search(name))}
+    latest = [name for name, version in versions.items() if version == max(versions.values())]
+    if len(latest) != 1:
+        raise InputError(
+            f"data.path: only the catalog of {folder} knows which of its metadata files is "
+            f"current. Name it in data.path: {listed(each.rpartition('/')[2] for each in latest)}."
+        )
+    return str(latest[0])
+
+
+def snapshot(fs: Any, path: str, local: bool) -> Snapshot:
+    """`path` is the table's folder, or one of its metadata files."""
+    is_file = ".metadata.json" in path.rpartition("/")[2]
+    folder = path.rsplit("/", 2)[0] if is_file else path
+    try:
+        stored = FsspecInputFile(path if is_file else _latest_metadata(fs, folder), fs)
+        metadata = FromInputFile.table_metadata(stored)
+    except ValidationError as error:
+        raise ValueError(str(error)) from error
+    files, fields = _Files(fs, metadata.location, folder), metadata.schema().fields
+    columns: dict[str | int, str] = {each.field_id: each.name for each in fields}
+    for each in metadata.name_mapping() or ():  # For files that were added without field ids.
+        if each.field_id in columns:
+            columns |= dict.fromkeys(each.names, columns[each.field_id])
+    if any(each.initial_default is not None for each in fields):
+        raise NotImplementedError("it has a column with a default for older rows")
+    members = []
+    for task in DataScan(metadata, files).plan_files():
+        if {each.file_format.name for each in (task.file, *task.delete_files)} != {"PARQUET"}:
+            raise NotImplementedError("it has files that are not Parquet; rewrite its data files")
+        members.append(Member(files.path(task.file.file_path), deleted=_deleted(task, files)))
+        for at, key in enumerate(metadata.specs()[task.file.spec_id].fields):
+            stored_too = key.source_id in (task.file.column_sizes or ())
+            if str(key.transform) == "identity" and key.source_id in columns and not stored_too:
+                kind, value = metadata.schema().find_type(key.source_id), task.file.partition[at]
+                written = None if value is None else key.transform.to_human_string(kind, value)
+                members[-1].constants[columns[key.source_id]] = written
+    return Snapshot(f"Iceberg table, snapshot {metadata.current_snapshot_id}", members, columns)
+
+
+def _deleted(task: Any, files: _Files) -> bytes:
+    positions = [np.empty(0, np.int64)]
+    for each in task.delete_files:
+        with files.new_input(each.file_path).open() as stream:
+            table = pq.read_table(stream, filters=[("file_path", "=", task.file.file_path)])
+        positions.append(table["pos"].to_numpy())
+    return np.unique(np.concatenate(positions)).tobytes()
