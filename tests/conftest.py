@@ -21,7 +21,7 @@ SLOWEST = (
         "test_clusters",
         "test_manual",
     ),
-    *("test_partition", "test_examples", "test_jobs"),
+    *("test_function", "test_partition", "test_examples", "test_jobs"),
 )
 
 

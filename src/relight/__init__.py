@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from relight.job.file import load_job
     from relight.job.spec import Job
     from relight.models.knn.graph import load_graph
-    from relight.supervisor.function import checkpoint, restore, supervised
+    from relight.supervisor.own_code.calls import checkpoint, current_plan, progress, restore
+    from relight.supervisor.own_code.function import supervised
 
 __all__ = [
     "InputError",
@@ -22,10 +23,12 @@ __all__ = [
     "Result",
     "RunFailedError",
     "checkpoint",
+    "current_plan",
     "load_graph",
     "load_job",
     "load_model",
     "predict",
+    "progress",
     "restore",
     "run",
     "supervised",
@@ -43,7 +46,10 @@ _MODULES = {
     "load_model": "api",
     "predict": "api",
     "run": "api",
-    **dict.fromkeys(("supervised", "checkpoint", "restore"), "supervisor.function"),
+    "supervised": "supervisor.own_code.function",
+    **dict.fromkeys(
+        ("checkpoint", "restore", "progress", "current_plan"), "supervisor.own_code.calls"
+    ),
 }
 
 

@@ -45,7 +45,13 @@ def build_parser() -> argparse.ArgumentParser:
     retrain = command("retrain", "nightly:retrain", "train a challenger, and promote it if better")
     retrain.add_argument("job", metavar="JOB", help="a TOML job file")
     retrain.add_argument("--date", metavar="DAY", help="for {date} in paths (default: today)")
-    for each in (demo, run, retrain):
+    script = command("exec", "script:execute", "run your own Dask script under the supervisor")
+    script.add_argument("script", metavar="SCRIPT", help="a Python file")
+    script.add_argument(
+        "arguments", metavar="ARGS", nargs=argparse.REMAINDER, help="for the script"
+    )
+
+    for each in (demo, run, retrain, script):
         each.add_argument("--out", metavar="DIR", help="the run's folder, or an fsspec URL")
         each.add_argument("--drill", metavar="FAULT", help=_DRILLS)
 
@@ -62,7 +68,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     _add_model_actions(command("models", "models:show", "list, compare, promote and roll back"))
 
-    for each in (demo, run, retrain, predict, validate, doctor):
+    for each in (demo, run, retrain, predict, validate, doctor, script):
         each.add_argument(
             "--set",
             metavar="KEY=VALUE",

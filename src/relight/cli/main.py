@@ -12,7 +12,7 @@ from relight.cli.arguments import build_parser
 from relight.core.startup import relax_collector
 
 FAILED, BAD_INPUT = 1, 2
-_RESUMING = ("jobs:run", "nightly:retrain")
+_RESUMING = ("jobs:run", "nightly:retrain", "script:execute")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -17,6 +17,8 @@ from relight.core.redact import redact
 from relight.store.folder import Folder
 
 ATTEMPT_LOG = "attempt.log"
+OWN_OUTPUT = ("stdout.log", "stderr.log")
+"""What the user's own code prints."""
 WORKER_LOGS = "workers.log"
 NCCL_LOGS = "nccl.%p.log"
 LOGS_WANTED = "logs-wanted"

@@ -114,6 +114,7 @@ class Succeeded(Event, kind="outcome", stored=False):
 class Raised(Event, kind="error", stored=False):
     traceback: str
     diagnosis: Diagnosis | None
+    exit_code: int | None = None
 
 
 class FaultNoticed(Event, kind="fault-noticed"):

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BaseModel
+from pydantic import AfterValidator, BaseModel, Field
 
 from relight.core.redact import redact
 
@@ -19,6 +19,7 @@ Cause = Literal[
     "gpu-fault",
     "environment",
     "input",
+    "user-code",
     "unknown",
 ]
 
@@ -35,6 +36,8 @@ class Diagnosis(BaseModel):
     """Names of the workers at fault, where known."""
     lasting: bool = False
     """No other plan can help (a full disk, a missing module of the user's)."""
+    exit_code: int | None = Field(None, exclude_if=lambda code: code is None)
+    """What the user's own code chose to exit with."""
 
 
 class MemorySample(BaseModel):
@@ -55,6 +58,7 @@ class Evidence(BaseModel):
     """What the watchdog or a failed check saw. Logs and samples may show a deeper cause."""
     exception: str = ""
     """The attempt's traceback, with its chain."""
+    exit_code: int | None = None
     logs: dict[str, str] = {}
     """By file name: the attempt's and workers' output, NCCL's log."""
     stacks: str = ""

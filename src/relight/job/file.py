@@ -11,8 +11,8 @@ from pydantic import BaseModel, ValidationError
 
 from relight.core.error_secrets import redacting_errors
 from relight.core.errors import InputError
+from relight.core.mistakes import describe_mistakes, flags_given_for_numbers
 from relight.core.text import decode
-from relight.job.mistakes import describe_mistakes, flags_given_for_numbers
 from relight.job.spec import Job
 from relight.job.toml_limits import MAX_DEPTH, check_depth, check_toml, too_deep
 
@@ -47,14 +47,14 @@ def parse_job(tables: Mapping[str, Any], overrides: Mapping[str, Any] | None = N
     if not isinstance(overrides, Mapping | None):
         raise InputError('overrides must be a table, such as {"model.n_clusters": 8}')
     for key, value in (overrides or {}).items():
-        _set(given, key, value)
+        set_value(given, key, value)
     check_depth(given, "The job")
     _settle_kinds(given)
     _anchor_paths(given, Path.cwd())
     try:
         job = Job.model_validate(given)
     except ValidationError as error:
-        raise InputError("\n".join(describe_mistakes(error))) from None
+        raise InputError("\n".join(describe_mistakes(error, Job))) from None
     if mistakes := flags_given_for_numbers(given, job):
         raise InputError("\n".join(mistakes))
     return job
@@ -106,7 +106,7 @@ def _parse_toml(text: str, where: str) -> dict[str, Any]:
         raise too_deep(where) from None
 
 
-def _set(tables: dict[str, Any], dotted: str, value: Any) -> None:
+def set_value(tables: dict[str, Any], dotted: str, value: Any) -> None:
     *parents, last = str(dotted).split(".", MAX_DEPTH)
     if len(parents) == MAX_DEPTH:
         raise InputError(f"Cannot set {dotted:.40}...: it has over {MAX_DEPTH} dotted parts.")

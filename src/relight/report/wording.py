@@ -14,6 +14,7 @@ CAUSES: dict[Cause, str] = {
     "gpu-fault": "A GPU fault",
     "environment": "A problem in the environment",
     "input": "Bad input",
+    "user-code": "An error in the code itself",
     "unknown": "Cause unknown",
 }
 _LIST_ITEMS_SHOWN = 5

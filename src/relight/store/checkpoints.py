@@ -66,6 +66,10 @@ class Checkpoints:
             self._of_others.add(name)
         return found
 
+    def clear(self) -> None:
+        for name in self._names():
+            self._discard(name)
+
     def _load(self, folder: Folder, notify: Callable[[str], None]) -> Bundle | None:
         if not folder.exists(MANIFEST):
             return None  # Its writer was killed.

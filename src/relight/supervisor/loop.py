@@ -15,7 +15,7 @@ from relight.core.events import Listener, Queued
 from relight.core.evidence import Diagnosis
 from relight.core.plan import Plan
 from relight.core.result import Metrics, Result
-from relight.diagnosis.diagnose import diagnose
+from relight.diagnosis.diagnose import blame_own_code, diagnose
 from relight.store.folder import Folder
 from relight.store.run_folder import RunFolder
 from relight.supervisor.attempt.order import Order
@@ -110,6 +110,8 @@ class _Attempts:
         if not ending.succeeded:
             observed = ending.evidence.observed
             failure = observed if observed and observed.lasting else diagnose(ending.evidence)
+            if work.own_code and history[-1].stage == "run":
+                failure = blame_own_code(failure, ending.evidence)
         self.value = ending.value
         journal.end_attempt(failure)
         keep_evidence(self.run.folder / f"attempts/{order.number}", ending.evidence)

@@ -44,15 +44,17 @@ def decide(history: Sequence[Attempt], limits: Limits) -> Decision:
     failure, recovery = _Failure(history, limits), limits.recovery
     if failure.diagnosis.cause == "input":
         return Decision(None, "Stopping: no other plan can mend the job or its data.")
+    if failure.diagnosis.cause == "user-code":
+        return Decision(None, "Stopping: the error is in the code, and no fault explains it.")
     if failure.diagnosis.lasting:
         return Decision(None, "Stopping: every plan would fail the same way.")
     if len(history) >= recovery.max_attempts:
         return Decision(None, f"Stopping: recovery.max_attempts is {recovery.max_attempts}.")
     broken = [attempt.plan for attempt in history if attempt.cause not in PASSING]
     for decision in _REMEDIES[failure.diagnosis.cause](failure):
-        if decision.plan not in broken:
+        if decision.plan not in broken and failure.is_reached_by(decision.plan):
             return decision
-    if failure.plan.device == "gpu" and not recovery.allow_cpu:
+    if failure.plan.device == "gpu" and not (recovery.allow_cpu or failure.engine.starts_cluster):
         return Decision(None, "Stopping: no GPU plan is left, and recovery.allow_cpu is false.")
     return Decision(None, "Stopping: no plan is left that avoids this cause.")
 
@@ -75,6 +77,10 @@ class _Failure:
         )
         # Libraries read their settings once, so new ones need new worker processes.
         self.owns_workers = not self.cluster.attached or self.cluster.restart_workers
+
+    def is_reached_by(self, plan: Plan | None) -> bool:
+        same_but_settings = plan and plan.model_copy(update={"env": self.plan.env}) == self.plan
+        return bool(same_but_settings) or not self.engine.starts_cluster
 
     def change(self, reason: str, **fields: Any) -> Remedies:
         plan = self.plan.model_copy(update=fields)

@@ -45,6 +45,10 @@ class Work:
     """What the report shows of the work's own results."""
     checkup: str | None = None
     """Run every check, and test this folder for writing, or the run's own if it is empty."""
+    own_code: bool = False
+    """The steps are the user's, who may be quiet for hours, print, and have bugs."""
+    python_path: Sequence[str] = ()
+    """Where their modules are."""
 
     def engine(self, name: str) -> EngineTraits:
         return next(each for each in self.engines if each.name == name)

@@ -52,7 +52,8 @@ def provision(context: Context, scratch: Path, *, after_fault: bool) -> None:
             plan=context.plan, scheduler=cluster.scheduler, dashboard=dashboard, workers=workers
         )
     )
-    context.cleanup.callback(Monitor(cluster, context.send, scratch).stop)
+    only_ours = spec.attached or not context.work.own_code
+    context.cleanup.callback(Monitor(cluster, context.send, scratch, own_futures=only_ours).stop)
     if context.work.inputs.remote or not context.folder.local:
         context.cleanup.enter_context(_StoreWaits(context).heard())
 

@@ -22,11 +22,14 @@ THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"
 
 def helper_environment() -> dict[str, str]:
     """For a process that talks to this one's Prefect server."""
+    from prefect.context import FlowRunContext
     from prefect.settings import get_current_settings
 
     # PREFECT__ variables tie a process to the runner that started it. A helper is not that one.
     inherited = {key: value for key, value in os.environ.items() if not key.startswith("PREFECT__")}
     settings = get_current_settings().to_environment_variables(exclude_unset=True)
+    if (run := FlowRunContext.get()) and not get_current_settings().api.url:
+        settings["PREFECT_API_URL"] = str(run.client.api_url)  # A caller's temporary server.
     return NO_TELEMETRY | inherited | settings
 
 
@@ -38,10 +41,13 @@ def attempt_environment(work: Work, plan: Plan, scratch: Path) -> dict[str, str]
         "PYTHONUNBUFFERED": "1",
         "RAPIDS_NO_INITIALIZE": "1",
     }
+    if work.python_path:
+        own["PYTHONPATH"] = os.pathsep.join(work.python_path)
     if work.cluster.local:
         defaults |= {"NCCL_DEBUG": "WARN", "NCCL_SOCKET_IFNAME": "lo"}
         defaults |= KEEP_BUFFERS if plan.device == "gpu" else {}
-        own |= dict.fromkeys(THREAD_VARIABLES, str(local_threads(plan)))
+        if not work.engines[0].starts_cluster:
+            own |= dict.fromkeys(THREAD_VARIABLES, str(local_threads(plan)))
         own |= {"NCCL_DEBUG_FILE": str(scratch / NCCL_LOGS)}
         if len(os.fsencode(scratch)) <= LONGEST_SOCKET_FOLDER:
             own["TMPDIR"] = str(scratch)  # Then what a killed process leaves there is removed.
@@ -60,7 +66,7 @@ def own_imports(work: Work, plan: Plan, home: str) -> list[str]:
 def worker_imports(work: Work, plan: Plan, home: str) -> list[str]:
     """What to import once, before workers are forked. None of it may start CUDA."""
     engine = work.engine(plan.engine)
-    if not work.cluster.local or engine.gpu_only or plan.protocol == "ucx":
+    if not work.cluster.local or engine.gpu_only or engine.starts_cluster or plan.protocol == "ucx":
         return []
     modules = ["distributed", "pandas", "relight.supervisor.attempt.subflow"]
     modules += [home, *engine.warm, *engine.modules] if home.startswith("relight.") else []

@@ -30,7 +30,16 @@ BUG_ADVICE = "This is a fault in Relight. Report it, with the attempt's exceptio
 
 
 class Monitor:
-    def __init__(self, cluster: Cluster, send: Callable[[Event], None], scratch: Path) -> None:
+    def __init__(
+        self,
+        cluster: Cluster,
+        send: Callable[[Event], None],
+        scratch: Path,
+        *,
+        own_futures: bool = True,
+    ) -> None:
+        """`own_futures` counts only our own client's tasks as progress."""
+        self._own_futures, self._silent_for = own_futures, 0.0
         self._client = cluster.compute.client
         self._scheduler: Any = self._client.scheduler
         self._workers = cluster.workers
@@ -42,7 +51,7 @@ class Monitor:
             if (process := worker.process())
         }
         self._heartbeats: dict[str, tuple[float, float]] = {}
-        self._answered_at = self._had_tasks_at = time.monotonic()
+        self._had_tasks_at = time.monotonic()
         self._started = time.time()
         self._stopped = threading.Event()
         threading.Thread(target=self._run, name="relight-monitor", daemon=True).start()
@@ -64,15 +73,20 @@ class Monitor:
                     self._send(Raised(traceback=traceback.format_exc(), diagnosis=found))
 
     def _report(self) -> None:
+        asked_at = time.monotonic()
         try:
             pulse, memory = self._look()
-            self._answered_at = time.monotonic()
+            self._silent_for = 0.0
         except Exception as error:
             closed = self._client.status != "running"
             if not (closed or isinstance(error, OSError)):  # A time-out is an OSError too.
                 raise
-            silent_for = time.monotonic() - self._answered_at
-            pulse, memory = Pulse(scheduler_closed=closed, scheduler_silent_for=silent_for), []
+            # Time in which this thread could not run is not the scheduler's silence.
+            self._silent_for += (
+                min(time.monotonic() - asked_at, 2 * CALL_SECONDS) + INTERVAL_SECONDS
+            )
+            pulse = Pulse(scheduler_closed=closed, scheduler_silent_for=self._silent_for)
+            memory = []
         if not self._stopped.is_set():
             self._send(Pulsed(pulse=pulse, memory=memory))
         if (self._scratch / LOGS_WANTED).exists():
@@ -96,7 +110,10 @@ class Monitor:
         return pulse, [self._memory(worker, known[worker.address]) for worker in present]
 
     def _digest_tasks(self) -> int:
-        """Only this attempt's: on a shared cluster, other people's work is not our progress."""
+        """On a shared cluster, other people's work is not our progress."""
+        if not self._own_futures:
+            count = lambda dask_scheduler: dask_scheduler.transition_counter  # noqa: E731
+            return int(self._ask(lambda: self._client.run_on_scheduler(count)))
         futures = self._client.futures.copy()
         return hash(frozenset((key, state.status) for key, state in futures.items()))
 

@@ -2,10 +2,12 @@
 
 import logging
 import signal
+import sys
 import time
 import traceback
 from collections.abc import Callable
 from pathlib import Path
+from types import TracebackType
 
 import cloudpickle
 from prefect import flow
@@ -56,18 +58,28 @@ def _attempt(order: Order, context: Context, scratch: Path) -> None:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
     with TagsContext(current_tags=set()):  # A tagged task cannot start while the server is away.
         try:
-            provision(context, scratch, after_fault=order.number > 1)
-            check(context)
+            if not order.work.engines[0].starts_cluster:
+                provision(context, scratch, after_fault=order.number > 1)
+                check(context)
             (scratch / VALUE).write_bytes(cloudpickle.dumps(order.steps(context)))
             context.send(Succeeded())
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             _report(context, error)
             raise
         finally:
             teardown(context)
 
 
-def _report(context: Context, error: Exception) -> None:
+def _past_ours(frames: TracebackType | None) -> TracebackType | None:
+    """From the user's first frame on."""
+    while frames and str(frames.tb_frame.f_globals.get("__name__")).startswith(
+        ("relight.", "runpy")
+    ):
+        frames = frames.tb_next
+    return frames
+
+
+def _report(context: Context, error: BaseException) -> None:
     """Leave the cluster as it is: the supervisor gathers evidence, then ends this process."""
     diagnosis = None
     if isinstance(error, DiagnosedError):
@@ -81,6 +93,13 @@ def _report(context: Context, error: Exception) -> None:
         )
     # Our own errors repeat their diagnosis, which would then be quoted twice.
     trace = "".join(traceback.format_tb(error.__traceback__)) if diagnosis else None
-    context.send(Raised(traceback=trace or traceback.format_exc(), diagnosis=diagnosis))
+    exit_code = None
+    if isinstance(error, SystemExit):
+        exit_code = error.code if isinstance(error.code, int) else int(error.code is not None)
+        if not isinstance(error.code, int | None):
+            print(error.code, file=sys.stderr)
+    frames = _past_ours(error.__traceback__) if context.work.own_code else error.__traceback__
+    trace = trace or "".join(traceback.format_exception(type(error), error, frames))
+    context.send(Raised(traceback=trace, diagnosis=diagnosis, exit_code=exit_code))
     flush_records(2)
     time.sleep(FAREWELL_SECONDS)

@@ -36,6 +36,7 @@ from relight.supervisor import watchdog
 from relight.supervisor.attempt.cpu_meter import CpuMeter
 from relight.supervisor.attempt.event_pipe import Receiver
 from relight.supervisor.attempt.order import Order
+from relight.supervisor.attempt.own_process import OwnProcess
 from relight.supervisor.attempt.scratch_files import MEMORY, VALUE
 from relight.supervisor.attempt.standby import AttemptProcess
 from relight.supervisor.record.run_states import settle_command
@@ -77,6 +78,7 @@ def run_attempt(
         )
         ending = watch.until_it_ends(patience=EXIT_SECONDS + process.grace)
         end_processes(process.group)
+        watch.pass_output_on()
         if not ending.succeeded:
             order.memory.update({each.name: each.read_bytes() for each in memory.iterdir()})
         return ending
@@ -108,7 +110,10 @@ class _Watch:
             start_seconds=watchdog.QUEUED_START_SECONDS if queued else watchdog.START_SECONDS,
             earlier_stalls=earlier_stalls,
             remote_files=work.inputs.remote or not order.folder.local,
+            own_code=work.own_code,
         )
+        self._own = OwnProcess(group, scratch) if work.own_code else None
+        self._monitored = not work.engines[0].starts_cluster
         self._driver = CpuMeter(psutil.Process(group.process.pid))
         self._measured_at = self._searched_at = 0.0
         self._log_position = 0
@@ -156,8 +161,10 @@ class _Watch:
             self._measured_at = now
             self._follow_log()
             with suppress(psutil.NoSuchProcess):
-                if (cpu := self._driver.read()) is not None:
+                if self._monitored and (cpu := self._driver.read()) is not None:
                     self._watchdog.see_driver(cpu, now)
+            if self._own and self._own.is_busy():
+                self._watchdog.see_activity(now)
         if now - self._searched_at >= SEARCH_SECONDS:
             self._searched_at = now
             self._watchdog.see_stopped(self._group.any_stopped(), now)
@@ -195,7 +202,12 @@ class _Watch:
             by_worker = sorted(older, key=lambda sample: sample.worker)
             self._memory = sorted(by_worker[::2], key=lambda sample: sample.time) + newer
 
+    def pass_output_on(self) -> None:
+        if self._own:
+            self._own.pass_output_on()
+
     def _follow_log(self) -> None:
+        self.pass_output_on()
         with (self._scratch / traces.ATTEMPT_LOG).open("rb") as log:
             log.seek(self._log_position)
             text = log.read(2**20)
@@ -221,6 +233,7 @@ class _Watch:
         return Evidence(
             observed=observed,
             exception=self._error.traceback if self._error else last_words,
+            exit_code=self._error.exit_code if self._error else code,
             logs=logs,
             stacks=traces.read_stacks(self._scratch, self._group, pids),
             exit_signals=traces.worker_exit_signals(logs, self._workers),

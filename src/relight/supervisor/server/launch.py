@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import wraps
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from httpx import HTTPStatusError
 
@@ -34,6 +34,9 @@ from relight.supervisor.server.process import (
 from relight.supervisor.unshipped import Unshipped
 from relight.supervisor.work import Work
 
+if TYPE_CHECKING:
+    from relight.supervisor.record.outcome import Outcome
+
 CLIENT_RETRIES = 7
 """With Prefect's back-off, this outlasts a server that is away for four minutes."""
 
@@ -50,37 +53,14 @@ def launch(
 
     `meanwhile` runs while the server and the first attempt's process start.
     """
-    home = f"relight.flows.{name}"
-    standby = []
-
-    def warm_up() -> None:
-        preferred, _ = first_plan(work.cluster, work.engines[0], this_machine())
-        detour = KnownPlan(work, preferred).recall()
-        standby.append(
-            early.enter_context(AttemptProcess(work, detour.plan if detour else preferred, home))
-        )
-        meanwhile()
-        for module in (home, FLOW_ENCODER):
-            import_module(module)
-
-    with ExitStack() as early, prefect_session(meanwhile=warm_up), ExitStack() as stack:
-        from prefect.context import FlowRunContext
-        from prefect.states import Cancelled
-
-        from relight.supervisor.record import run_states
+    with session_for(work, home := f"relight.flows.{name}", meanwhile) as session:
         from relight.supervisor.record.outcome import Outcome
 
-        module, run_ids = import_module(home), []
+        module = import_module(home)
 
         def run() -> Any:
-            flow_run = FlowRunContext.get().flow_run  # type: ignore[union-attr]
-            assert flow_run
-            run_ids.append(str(flow_run.id))
-            # No runner watches this process, so a guard reports it if it is killed.
-            stack.callback((guard := Guard(env=helper_environment())).dismiss)
-            guard.entrust(run_states.settle_command(flow_run))
             with Outcome(parameters.get("name", name), listener and _harmless(listener)) as outcome:
-                (outcome.standby,) = standby
+                session.begin(outcome)
                 return module.run(prepared, outcome)
 
         flow, body = copy.copy(getattr(module, name)), Unshipped(run)
@@ -91,13 +71,56 @@ def launch(
             if error.result.cause == "input":
                 raise InputError(str(error)) from error
             raise
-        except Exception:
-            raise
-        except BaseException:
-            for run_id in run_ids:  # Prefect calls Ctrl-C and SIGTERM a crash.
-                run_states.force_state(run_id, Cancelled(message="Stopped by a signal."))
-            raise
     return result
+
+
+class Session(ExitStack):
+    """A server and a first attempt's process, for a flow that no runner watches."""
+
+    standby: AttemptProcess | None = None
+    run_id: str | None = None
+
+    def begin(self, outcome: "Outcome") -> None:
+        """Call this from the flow. A guard then reports it if this process is killed."""
+        from prefect.context import FlowRunContext
+
+        from relight.supervisor.record.run_states import settle_command
+
+        flow_run = FlowRunContext.get().flow_run  # type: ignore[union-attr]
+        assert flow_run
+        self.run_id = str(flow_run.id)
+        self.callback((guard := Guard(env=helper_environment())).dismiss)
+        guard.entrust(settle_command(flow_run))
+        outcome.standby, self.standby = self.standby, None
+
+
+@contextmanager
+def session_for(
+    work: Work, home: str, meanwhile: Callable[[], None] = lambda: None
+) -> Iterator[Session]:
+    """`home` is the module of the steps that attempts take."""
+    session = Session()
+
+    def warm_up() -> None:
+        preferred, _ = first_plan(work.cluster, work.engines[0], this_machine())
+        plan = detour.plan if (detour := KnownPlan(work, preferred).recall()) else preferred
+        session.standby = early.enter_context(AttemptProcess(work, plan, home))
+        meanwhile()
+        for module in (home, FLOW_ENCODER):
+            import_module(module)
+
+    with ExitStack() as early, prefect_session(meanwhile=warm_up), session:
+        from prefect.states import Cancelled
+
+        from relight.supervisor.record.run_states import force_state
+
+        try:
+            yield session
+        except BaseException as error:
+            if session.run_id and not isinstance(error, Exception):
+                # Prefect calls Ctrl-C and SIGTERM a crash.
+                force_state(session.run_id, Cancelled(message="Stopped by a signal."))
+            raise
 
 
 @contextmanager

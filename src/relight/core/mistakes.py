@@ -8,18 +8,17 @@ from pydantic import BaseModel, ValidationError
 from relight.core.credentials import concealed
 from relight.core.redact import MASK, redact
 from relight.core.suggestions import did_you_mean
-from relight.job.spec import Job
 
 MOST_MISTAKES = 20
 
 
-def describe_mistakes(error: ValidationError) -> Iterator[str]:
+def describe_mistakes(error: ValidationError, root: type[BaseModel]) -> Iterator[str]:
     for mistake in error.errors()[:MOST_MISTAKES]:
-        key, table = _locate(mistake["loc"])
+        key, table = _locate(mistake["loc"], root)
         given, context = mistake["input"], mistake.get("ctx", {})
         match mistake["type"]:
             case "extra_forbidden":
-                yield f"{key}: unknown key.{_suggest_key(key, table)}"
+                yield f"{key}: unknown key.{_suggest_key(key, table, root)}"
             case "missing":
                 yield f"{key}: this is required."
             case "union_tag_not_found":
@@ -51,9 +50,8 @@ def flags_given_for_numbers(given: Mapping[str, Any], table: BaseModel, at: str 
     return mistakes
 
 
-def _locate(location: tuple[int | str, ...]) -> tuple[str, type[BaseModel]]:
+def _locate(location: tuple[int | str, ...], table: type[BaseModel]) -> tuple[str, type[BaseModel]]:
     """The dotted key, without the tags that pydantic adds, and the table that holds it."""
-    table: type[BaseModel] = Job
     candidates: list[type[BaseModel]] = []
     parts: list[str] = []
     for part in map(str, location):
@@ -79,10 +77,10 @@ def _kind(model: type[BaseModel]) -> str:
     return str(model.model_fields["kind"].default)
 
 
-def _suggest_key(dotted: str, table: type[BaseModel]) -> str:
+def _suggest_key(dotted: str, table: type[BaseModel], root: type[BaseModel]) -> str:
     prefix, dot, key = dotted.rpartition(".")
-    for name in Job.model_fields:
-        for other in _tables(Job, name):
+    for name in root.model_fields:
+        for other in _tables(root, name):
             if key in other.model_fields and name != prefix:
                 return f" Did you mean {name}.{key}?"
     valid = list(table.model_fields)

@@ -1,0 +1,1 @@
+"""Supervising the user's own functions and scripts."""

@@ -1,0 +1,108 @@
+"""`@relight.supervised`: a function of the user's as a flow that survives its cluster."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from functools import partial, wraps
+from typing import Any, ParamSpec, TypeVar, overload
+
+import cloudpickle
+from prefect import Flow
+from prefect.context import FlowRunContext
+from prefect.runtime import flow_run
+
+from relight.core.errors import InputError
+from relight.core.result import Result
+from relight.store.folder import Folder
+from relight.supervisor.context import Context
+from relight.supervisor.loop import supervise
+from relight.supervisor.own_code.calls import is_supervised
+from relight.supervisor.own_code.identity import tokens_of
+from relight.supervisor.own_code.work import Narrator, Settings, forget_checkpoints, hand_over, say
+from relight.supervisor.record.outcome import Outcome
+from relight.supervisor.server.launch import Session, session_for
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Table = Mapping[str, Any]
+
+_session: ContextVar[Session | None] = ContextVar("session", default=None)
+"""Reaches the flow's body past Prefect, which would store it as a parameter."""
+
+
+class SupervisedFlow(Flow[P, R]):
+    """Called by itself, it finds or starts a Prefect server as `relight run` does."""
+
+    settings: Settings
+
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
+        if FlowRunContext.get():
+            return super().__call__(*arguments, **named)
+        with session_for(self.settings.work({}), __name__) as session:
+            token = _session.set(session)
+            try:
+                return super().__call__(*arguments, **named)
+            finally:
+                _session.reset(token)
+
+
+@overload
+def supervised(function: Callable[P, R], /) -> Flow[P, R]: ...
+@overload
+def supervised(
+    *,
+    name: str | None = None,
+    cluster: Table | None = None,
+    recovery: Table | None = None,
+    output: Table | None = None,
+    drill: str | None = None,
+) -> Callable[[Callable[P, R]], Flow[P, R]]: ...
+def supervised(function: Any = None, /, **tables: Any) -> Any:
+    """Run a function on a cluster, and run it again from its checkpoint after a fault."""
+    if function is None:
+        return partial(supervised, **tables)
+    if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
+        raise InputError(f"supervised: {function.__name__} must be a plain function.")
+    settings = Settings.parse(tables | {"name": tables.get("name") or function.__name__})
+
+    @wraps(function)
+    def body(*arguments: Any, **named: Any) -> Any:
+        call = partial(function, *arguments, **named)
+        return _run(settings, call) if FlowRunContext.get() else call()  # As `.fn` in a test.
+
+    flow = SupervisedFlow(body, name=settings.name, persist_result=False)
+    flow.settings = settings
+    return flow
+
+
+def _run(settings: Settings, call: partial[R]) -> R:
+    if is_supervised():  # It shares its caller's cluster, and would overwrite its checkpoints.
+        raise InputError(f"{settings.name} is supervised, and so is the code that calls it.")
+    values: list[R] = []
+
+    def conclude(value: bytes, folder: Folder, result: Result) -> None:
+        values.append(cloudpickle.loads(value))
+        forget_checkpoints(folder, result)
+
+    with Outcome(settings.name, Narrator()) as outcome:
+        if session := _session.get():
+            session.begin(outcome)
+        try:
+            pickled = cloudpickle.dumps(call)
+        except Exception as error:
+            raise InputError(
+                f"{settings.name} runs in a process of its own, but something that it takes or "
+                f"uses cannot be sent there: {error}. Make that inside the function."
+            ) from None
+        work = settings.work(tokens_of(call.func, *call.args, **call.keywords))
+        result = supervise(
+            work, partial(_steps, pickled, str(flow_run.get_id())), outcome, conclude
+        )
+    if result.fallback:
+        say(result.fallback)
+    return values[0]
+
+
+def _steps(call: bytes, run_id: str, context: Context) -> bytes:
+    hand_over(context, run_id)
+    return bytes(cloudpickle.dumps(cloudpickle.loads(call)()))

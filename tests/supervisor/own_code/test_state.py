@@ -1,0 +1,88 @@
+"""What a checkpoint holds, whose it is, and the four calls without a supervisor."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+
+import relight
+from relight.core.arrays import to_device
+from relight.store.bundle import load_bundle, save_bundle
+from relight.store.folder import Folder
+from relight.supervisor.own_code.identity import tokens_of
+from relight.supervisor.own_code.script import starts_a_cluster
+from relight.supervisor.own_code.state import as_bundle, from_bundle
+
+
+def stored_and_restored(state, folder, device="cpu"):
+    save_bundle(Folder(folder), as_bundle(state))
+    return from_bundle(load_bundle(Folder(folder)), device)
+
+
+def test_a_state_comes_back_as_it_was(tmp_path):
+    plain = {"n": 2**70, 3: (None, [True, "dict"], {}), "raw": b"\0", "rate": np.float32(0.1)}
+    frame = pd.DataFrame({0: [1.5, None], "c": pd.Categorical(["a", "b"])}, index=["x", "y"])
+    thin = scipy.sparse.random_array((4, 3), density=0.5, format="csc", random_state=0)
+    rest = {"../x": np.arange(6, dtype="i2").reshape(2, 3).T, "frame": frame, "series": frame[0]}
+    found = stored_and_restored({"plain": plain, "thin": thin, **rest}, tmp_path)
+    assert repr(found["plain"]) == repr(plain)
+    np.testing.assert_array_equal(found["../x"], rest["../x"], strict=True)
+    pd.testing.assert_frame_equal(found["frame"], frame)
+    pd.testing.assert_series_equal(found["series"], frame[0])
+    assert type(found["thin"]) is type(thin) and (found["thin"] != thin).nnz == 0
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("device", "library"), [("gpu", "cupy"), ("cpu", "numpy")])
+def test_an_array_follows_the_plan(tmp_path, device, library):
+    found = stored_and_restored({"x": to_device(np.ones(2), "gpu")}, tmp_path, device)["x"]
+    assert (type(found).__module__, found.tolist()) == (library, [1, 1])
+
+
+@pytest.mark.parametrize("value", [object(), np.array([{}]), {1}, np.ma.masked_all(2)])
+def test_what_needs_a_pickle_is_named(value):
+    with pytest.raises(relight.InputError, match=r"state\['a'\]\['b'\] holds .* a pickle"):
+        as_bundle({"a": {"b": [value]}})
+
+
+def defined(source):
+    exec(source, names := {"__name__": "cell"})
+    return names["fit"]
+
+
+def test_a_call_counts_by_its_code_its_helpers_and_its_arguments():
+    source = "RATE = 1\ndef step(x): return x * RATE\ndef fit(x, n=2): return step(x) + n"
+    x = np.arange(3)
+    first = tokens_of(defined(source), x)
+    assert tokens_of(defined(f"# Moved.\n\n{source}"), n=2, x=x.copy()) == first
+    for old, new in (("RATE = 1", "RATE = 2"), ("x * RATE", "x / RATE"), ("+ n", "- n")):
+        assert tokens_of(defined(source.replace(old, new)), x) != first
+    assert tokens_of(defined(source), x + 1) != first != tokens_of(defined(source), x, 3)
+
+
+def test_without_a_supervisor_the_calls_are_harmless():
+    @relight.supervised
+    def fit():
+        relight.checkpoint({"a": 1}, step=1)
+        relight.progress(1, 2)
+        return relight.restore(), relight.current_plan().device
+
+    assert fit.fn() == (None, "cpu")
+
+
+def test_a_mistake_in_the_settings_is_named():
+    with pytest.raises(relight.InputError, match=r"Did you mean cluster\.n_workers"):
+        relight.supervised(cluster={"nworkers": 2})(print)
+
+
+@pytest.mark.parametrize(
+    ("source", "own"),
+    [
+        ("Client()", False),
+        ("# LocalCluster()\nClient(timeout=5)", False),
+        ("distributed.Client(n_workers=2)", True),
+        ("with dask_cuda.LocalCUDACluster() as c: pass", True),
+    ],
+)
+def test_a_script_that_starts_a_cluster_is_told(source, own):
+    assert starts_a_cluster(source.encode()) == own
