@@ -137,6 +137,18 @@ def test_spark_vectors_stand_beside_other_columns(read, read_for, tmp_path, any_
     )
 
 
+def test_vectors_of_two_sizes_can_be_left_out(read, tmp_path):
+    vectors = pa.array([{"type": 1, "values": [1.0] * n} for n in (1, 2)], formats.VECTOR)
+    pq.write_table(pa.table({"v": vectors, "x": [0.5, 3]}), path := tmp_path / "a.parquet")
+    with pytest.raises(InputError, match=r"vectors of 1 and 2 numbers.*data\.exclude"):
+        read(path, "kmeans")
+    assert read(path, "kmeans", exclude=["v"]).column("x") == [0.5, 3]
+
+
+def test_an_empty_line_above_numbers_is_no_header(read, write):
+    assert read(write("\n1.5\n2.5\n"), "kmeans").column("column_0") == [1.5, 2.5]
+
+
 def test_old_h5ad_has_its_names_and_categories(read, tmp_path):
     formats.old_h5ad(path := tmp_path / "old.h5ad", X)
     found = read(path, target="kind", id="index")

@@ -1,5 +1,6 @@
 """`relight exec` protects a script that knows nothing of it."""
 
+import gzip
 import json
 
 import pytest
@@ -9,7 +10,7 @@ from support.runs import Command
 pytestmark = pytest.mark.usefixtures("prefect_url")
 
 ON_A_BARE_CLIENT = """
-import os, pathlib, signal, sys
+import atexit, gzip, os, pathlib, signal, sys, threading
 from distributed import Client
 import beside
 
@@ -19,6 +20,11 @@ with Client() as client:
         client.submit(lambda: os.kill(os.getpid(), signal.SIGKILL)).result()
     print(len(client.nthreads()), client.submit(beside.double, 21).result(), sys.argv[1:])
 print("to stderr", file=sys.stderr)
+left_open = gzip.open("left-open.gz", "wt")
+def write(word):
+    left_open.write(word)
+threading.Timer(0.5, write, ["late, "]).start()
+atexit.register(write, "and last")
 sys.exit(7)
 """
 ON_ITS_OWN_CLUSTER = """
@@ -57,6 +63,7 @@ def test_a_bare_client_is_on_our_cluster_and_the_scripts_ending_passes_through(t
     (tmp_path / "beside.py").write_text("def double(x):\n    return 2 * x\n")
     done, causes = executed(tmp_path, ON_A_BARE_CLIENT, "--out", "a b", code=7)
     assert (done.stdout, causes) == ("1 42 ['--out', 'a b']\n", ["worker-lost", "user-code"])
+    assert gzip.decompress((tmp_path / "left-open.gz").read_bytes()) == b"late, and last"
     assert "to stderr\n" in done.stderr and "Traceback" not in done.stderr.split("Restarting")[1]
 
 

@@ -70,6 +70,12 @@ def test_without_a_supervisor_the_calls_are_harmless():
     assert fit.fn() == (None, "cpu")
 
 
+def test_prefect_is_shown_no_password_and_no_long_list():
+    given = {"url": "s3://me:hunter2@host/a", "rows": [1] * 10**5, "n": 3}
+    shown = relight.supervised(name="f")(lambda url, rows, n: None).serialize_parameters(given)
+    assert "hunter2" not in shown["url"] and (shown["rows"], shown["n"]) == ("<list>", 3)
+
+
 def test_a_mistake_in_the_settings_is_named():
     with pytest.raises(relight.InputError, match=r"Did you mean cluster\.n_workers"):
         relight.supervised(cluster={"nworkers": 2})(print)

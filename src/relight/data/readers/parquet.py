@@ -31,7 +31,7 @@ from relight.data.readers.pieces import (
     saved_index,
 )
 from relight.data.readers.runs import named
-from relight.data.readers.spark_vectors import as_rows, decoded, is_vector, stays_sparse
+from relight.data.readers.spark_vectors import decoded, is_vector, stays_sparse
 from relight.data.spec import FilesData
 
 GLANCE_ROWS = 1024
@@ -102,7 +102,7 @@ def _glance(file: DataFile) -> tuple[frozenset[str], frozenset[str]]:
         for head in reader.iter_batches(GLANCE_ROWS, columns=names + vectors, use_threads=False):
             return (
                 frozenset(name for name in names if is_text(bytes_as_text(head[name]).type)),
-                frozenset(name for name in vectors if stays_sparse(as_rows(head[name], name))),
+                frozenset(name for name in vectors if stays_sparse(head[name])),
             )
     return frozenset(), frozenset()
 

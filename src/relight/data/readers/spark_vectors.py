@@ -27,7 +27,8 @@ def as_rows(column: pa.Array, name: str) -> Any:
     widths = np.unique(np.where(is_sparse, to_floats(sizes), lengths)[present])
     if len(widths) > 1:
         raise InputError(
-            f"Column {name!r} has vectors of {widths[0]:,.0f} and {widths[1]:,.0f} numbers."
+            f"Column {name!r} has vectors of {widths[0]:,.0f} and {widths[1]:,.0f} numbers. "
+            "Name it in data.exclude."
         )
     if not len(widths):
         return None
@@ -45,7 +46,11 @@ def as_rows(column: pa.Array, name: str) -> Any:
     return rows
 
 
-def stays_sparse(rows: Any) -> bool:
+def stays_sparse(column: pa.Array) -> bool:
+    try:
+        rows = as_rows(column, "")
+    except InputError:  # It matters only if the column is read.
+        return False
     return rows is not None and rows.shape[1] > NARROW and rows.nnz < THIN * np.prod(rows.shape)
 
 

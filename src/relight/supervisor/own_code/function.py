@@ -12,6 +12,7 @@ from prefect.context import FlowRunContext
 from prefect.runtime import flow_run
 
 from relight.core.errors import InputError
+from relight.core.redact import redact_values
 from relight.core.result import Result
 from relight.store.folder import Folder
 from relight.supervisor.context import Context
@@ -25,6 +26,7 @@ from relight.supervisor.server.launch import Session, session_for
 P = ParamSpec("P")
 R = TypeVar("R")
 Table = Mapping[str, Any]
+LONGEST_SHOWN = 10_000
 
 _session: ContextVar[Session | None] = ContextVar("session", default=None)
 """Reaches the flow's body past Prefect, which would store it as a parameter."""
@@ -34,6 +36,16 @@ class SupervisedFlow(Flow[P, R]):
     """Called by itself, it finds or starts a Prefect server as `relight run` does."""
 
     settings: Settings
+
+    def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        """What Prefect stores and shows. It gets no password, and would refuse a long list."""
+        shown = redact_values(super().serialize_parameters(parameters))
+        return {
+            name: value
+            if len(str(value)) <= LONGEST_SHOWN
+            else f"<{type(parameters[name]).__name__}>"
+            for name, value in shown.items()
+        }
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
         if FlowRunContext.get():

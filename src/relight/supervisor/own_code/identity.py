@@ -21,6 +21,9 @@ def _token(value: Any, seen: set[int], module: str | None = None) -> str:
     """A function counts by its code, and by what it uses of its own module and closure."""
     if type(value).__module__.startswith(("prefect.", "relight.")) and hasattr(value, "fn"):
         value = value.fn
+    if inspect.isclass(value) and value.__module__ == module:
+        methods = filter(inspect.isfunction, vars(value).values())
+        return tokenize([_token(each, seen, module) for each in methods])[:12]
     if isinstance(value, ModuleType) or inspect.isclass(value):
         return value.__name__
     if not inspect.isfunction(value := inspect.unwrap(value) if callable(value) else value):

@@ -1,7 +1,6 @@
 """`relight exec`: a script of the user's under the supervisor, with no edit to it."""
 
 import ast
-import runpy
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,6 +13,7 @@ from relight.core.fingerprints import fingerprint
 from relight.core.result import Result
 from relight.supervisor.context import Context
 from relight.supervisor.own_code import work as own
+from relight.supervisor.own_code.main_module import run_as_main
 from relight.supervisor.server.launch import session_for
 
 OWN_CLUSTER = (
@@ -82,11 +82,7 @@ def _steps(command: list[str], run_id: str, context: Context) -> None:
     if not context.work.engines[0].starts_cluster:
         _direct_bare_clients(context.compute.client)
     sys.argv = command
-    try:
-        runpy.run_path(command[0], run_name="__main__")
-    except SystemExit as exit_:
-        if exit_.code:
-            raise
+    run_as_main(command[0])
 
 
 def _direct_bare_clients(ours: Any) -> None:

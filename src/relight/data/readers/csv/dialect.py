@@ -121,7 +121,8 @@ def _is_numbers(line: str) -> bool:
 
 def _is_header_of(comment: str, row: str, delimiter: str) -> bool:
     split = None if delimiter == " " else delimiter
-    return len(comment.lstrip("# ").split(split)) == len(row.split(split)) and "=" not in comment
+    fits = len(comment.lstrip("# ").split(split)) == len(row.split(split))
+    return fits and bool(COMMENT.match(comment)) and "=" not in comment
 
 
 def doubled_quotes(rows: bytes) -> bytes:

@@ -12,7 +12,7 @@ import pyarrow as pa
 from deltalake import DeltaTable
 from deltalake.exceptions import DeltaError
 
-from relight.data.readers.tables.snapshot import Member, Snapshot
+from relight.data.readers.tables.snapshot import Member, Snapshot, UnsupportedError
 
 LOG = "_delta_log"
 PHYSICAL_NAME = "delta.columnMapping.physicalName"
@@ -26,7 +26,7 @@ def snapshot(fs: Any, folder: str, local: bool) -> Snapshot:
             _copy_log(fs, folder, Path(copy))
             return _read(copy, folder)
     except DeltaError as error:
-        kind = NotImplementedError if "Unsupported" in str(error) else ValueError
+        kind = UnsupportedError if "Unsupported" in str(error) else ValueError
         raise kind(str(error)) from error
 
 
@@ -67,7 +67,5 @@ def _read(log_folder: str, folder: str) -> Snapshot:
         where = path if "://" in path or path.startswith(("/", "file:")) else f"{folder}/{path}"
         members.append(Member(where, dict(zip(names, values, strict=True)), deleted.pop(path, b"")))
     if deleted:
-        raise NotImplementedError(
-            f"it has deleted rows in {next(iter(deleted))}, outside its folder"
-        )
+        raise UnsupportedError(f"it has deleted rows in {next(iter(deleted))}, outside its folder")
     return Snapshot(f"Delta table, version {table.version()}", members, columns)

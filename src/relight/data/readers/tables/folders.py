@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from importlib import import_module
 
 from relight.core.errors import InputError
-from relight.data.readers.tables.snapshot import Snapshot
+from relight.data.readers.tables.snapshot import Snapshot, UnsupportedError
 from relight.data.readers.walking import Walk
 
 MARKS = {"_delta_log": "a Delta", "metadata": "an Iceberg", ".hoodie": "a Hudi"}
@@ -35,7 +35,7 @@ def current_snapshot(walk: Walk, path: str) -> Snapshot | None:
         ) from None
     try:
         snapshot: Snapshot = reader.snapshot(walk.fs, path, walk.local)
-    except NotImplementedError as error:
+    except UnsupportedError as error:
         raise InputError(f"{kind} that Relight cannot read: {error}.") from error
     except (ValueError, EOFError, FileNotFoundError, zlib.error) as error:
         raise InputError(f"{kind} whose log is damaged or cut short: {error}") from error

@@ -13,7 +13,7 @@ from pyiceberg.table import DataScan
 
 from relight.core.errors import InputError
 from relight.data.names import listed
-from relight.data.readers.tables.snapshot import Member, Snapshot
+from relight.data.readers.tables.snapshot import Member, Snapshot, UnsupportedError
 
 METADATA = re.compile(r"/v?(\d+)[^/]*\.metadata\.json(\.gz)?$")
 
@@ -66,11 +66,11 @@ def snapshot(fs: Any, path: str, local: bool) -> Snapshot:
         if each.field_id in columns:
             columns |= dict.fromkeys(each.names, columns[each.field_id])
     if any(each.initial_default is not None for each in fields):
-        raise NotImplementedError("it has a column with a default for older rows")
+        raise UnsupportedError("it has a column with a default for older rows")
     members = []
     for task in DataScan(metadata, files).plan_files():
         if {each.file_format.name for each in (task.file, *task.delete_files)} != {"PARQUET"}:
-            raise NotImplementedError("it has files that are not Parquet; rewrite its data files")
+            raise UnsupportedError("it has files that are not Parquet; rewrite its data files")
         members.append(Member(files.path(task.file.file_path), deleted=_deleted(task, files)))
         for at, key in enumerate(metadata.specs()[task.file.spec_id].fields):
             stored_too = key.source_id in (task.file.column_sizes or ())

@@ -3,6 +3,10 @@
 from dataclasses import dataclass, field
 
 
+class UnsupportedError(Exception):
+    """The table is sound, but uses something that Relight cannot apply to its rows."""
+
+
 @dataclass
 class Member:
     """One Parquet file."""
