@@ -11,6 +11,8 @@ from support import checks
 from support.machine import ROOT
 from support.runs import wait_for
 
+pytestmark = pytest.mark.slow
+
 
 def run(client, probe):
     workers = sorted(client.nthreads())
@@ -46,8 +48,6 @@ def test_a_crash_ends_the_probe_for_everyone_and_keeps_its_log(cpu_client, monke
 PARENT = """
 import asyncio, sys
 from relight.cluster.checks.probe_runner import _exchange, _start
-
-pytestmark = pytest.mark.slow
 async def main():
     request = {"probe": "support.checks:hang_holding_the_gil", "seat": [1, 2, "", False]}
     print(await _start("key", {**request, "lifetime": 10_000}), flush=True)

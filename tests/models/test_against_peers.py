@@ -14,6 +14,8 @@ from relight.models.xgboost.declaration import XGBoostSpec
 from support.clusters import compute_on
 from support.engines import ArrayDataset, clustered, exact_neighbors, fit, lists, matrix
 
+pytestmark = pytest.mark.slow
+
 ROWS = 600
 EVERY_NINTH_DROPPED = np.arange(ROWS) % 9 > 0
 CASES = {

@@ -172,7 +172,7 @@ def delta(path, x):
 
     write_deltalake(path, named(x) + 100)
     write_deltalake(path, named(x), mode="overwrite")
-    return lambda: DeltaTable(path).to_pandas()
+    return lambda: pa.table(DeltaTable(path).scan()).to_pandas()
 
 
 def iceberg_table(path, schema):

@@ -15,6 +15,8 @@ from relight.store.folder import Folder
 from support.boosting import BreakingBlock, NotedBlock, boost, hold_the_next_handshake, mixed_table
 from support.clusters import compute_on, cpu_cluster
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("task", "external", "params"),
@@ -58,7 +60,6 @@ def endless_fit(client, data, folder):
     return fitting
 
 
-@pytest.mark.slow
 def test_a_frozen_peer_does_not_hold_up_the_next_fit(tmp_path):
     data = mixed_table()
     with cpu_cluster(n_workers=2) as client:
@@ -77,7 +78,6 @@ def test_a_frozen_peer_does_not_hold_up_the_next_fit(tmp_path):
             peer.kill()
 
 
-@pytest.mark.slow
 def test_a_worker_that_is_paused_while_the_group_forms_costs_nothing(tmp_path):
     data = mixed_table()
     with cpu_cluster(n_workers=2) as client, ThreadPoolExecutor(1) as pool:

@@ -9,6 +9,8 @@ from relight.store.bundle import Bundle
 from support.boosting import boost
 from support.engines import ArrayDataset, split_of
 
+pytestmark = pytest.mark.slow
+
 X = np.random.default_rng(0).normal(size=(800, 3)).astype(np.float32)
 Y = (X[:, 0] + 0.5 * X[:, 1]).astype(float)
 POSITIVE = np.exp(Y / 3)
