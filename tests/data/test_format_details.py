@@ -93,6 +93,15 @@ def test_json_keys_may_be_nested_late_and_zoned(read, write, any_size):
     assert found.column("at_days")[0] == 0.75
 
 
+def test_pythons_nan_in_json_is_missing(read, write):
+    rows = [{"key": 'a "NaN"', "x": x} for x in (1.5, float("nan"), -float("inf"))]
+    found = read(
+        write("\n".join(map(json.dumps, rows)), "a.jsonl"), "kmeans", id="key", missing="drop"
+    )
+    assert found.column("x") == [1.5, None, None]
+    assert found.batch.ids.to_pylist() == ['a "NaN"'] * 3
+
+
 def test_a_sheet_is_read_as_people_lay_it_out(read, tmp_path):
     book, path = openpyxl.Workbook(), tmp_path / "book.xlsx"
     rows = [(7 + n, dt.date(1970, 1, 2 + n), 'a, "b"', n / 4) for n in range(9)]

@@ -1,5 +1,6 @@
 """JSON Lines, through Arrow."""
 
+import re
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -15,8 +16,13 @@ from relight.data.readers.runs import columns_of, flattened, named, parts_of
 from relight.data.readers.text_file import TextFile, open_text
 from relight.data.spec import FilesData
 
+TEXT_OR_NAN = re.compile(rb'("(?:[^"\\\n]++|\\.)*+")|NaN|-?Infinity')
+"""Python's `json` writes these for missing and infinite numbers, though JSON has neither."""
+
 
 def _read(data: bytes, schema: pa.Schema | None = None) -> pa.Table:
+    if b"NaN" in data or b"Infinity" in data:
+        data = TEXT_OR_NAN.sub(lambda found: found[1] or b"null", data)
     return pyarrow.json.read_json(
         pa.BufferReader(data),
         pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
