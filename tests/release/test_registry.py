@@ -248,7 +248,7 @@ def test_old_and_new_versions_ship_relight_itself(stored, wheel):
 
     # Installed, it makes the same wheel again.
     shipped.extractall("site")
-    script = "from relight.store import own_wheel as w; print(w.__file__, w.own_wheel()[0])"
+    script = "from relight.nightly import own_wheel as w; print(w.__file__, w.own_wheel()[0])"
     isolated = [sys.executable, "-S", "-c", script]
     said = subprocess.check_output(isolated, env={"PYTHONPATH": "site"}, text=True).split()
     assert said == [str(stored / "site/relight/store/own_wheel.py"), Path(first).name]
