@@ -251,7 +251,7 @@ def test_old_and_new_versions_ship_relight_itself(stored, wheel):
     script = "from relight.nightly import own_wheel as w; print(w.__file__, w.own_wheel()[0])"
     isolated = [sys.executable, "-S", "-c", script]
     said = subprocess.check_output(isolated, env={"PYTHONPATH": "site"}, text=True).split()
-    assert said == [str(stored / "site/relight/store/own_wheel.py"), Path(first).name]
+    assert said == [str(stored / "site/relight/nightly/own_wheel.py"), Path(first).name]
 
 
 @pytest.mark.parametrize(
