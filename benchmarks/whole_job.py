@@ -25,7 +25,7 @@ import numpy as np
 import pyarrow.dataset as ds
 from graph import describe_stages, say, write_job
 
-from relight.supervisor.server.process import NO_TELEMETRY
+from relight.supervisor.server.child import NO_TELEMETRY
 
 FOLDERS = {
     "numbers": job_files.numbers,

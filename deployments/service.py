@@ -21,6 +21,7 @@ from relight.nightly.night import check_nightly
 from relight.nightly.registry import registered_name
 from relight.store.home import relight_home
 from relight.supervisor.server import process as server
+from relight.supervisor.server.child import NO_TELEMETRY
 from relight.supervisor.server.launch import prefect_session
 from relight.supervisor.server.passwords import (
     PASSWORD_FILE,
@@ -41,7 +42,7 @@ def serve(paths: Sequence[str], *, port: int | None, notify: str | None, say: Sa
     """Returns after Ctrl-C, SIGTERM or SIGHUP."""
     jobs = _load(paths)
     make_home()
-    for name, value in server.NO_TELEMETRY.items():
+    for name, value in NO_TELEMETRY.items():
         os.environ.setdefault(name, value)
     from prefect.settings import temporary_settings
 

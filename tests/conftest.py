@@ -2,7 +2,8 @@ import os
 
 import pytest
 
-from relight.supervisor.server.process import NO_TELEMETRY, start_server
+from relight.supervisor.server.child import NO_TELEMETRY
+from relight.supervisor.server.process import start_server
 from support.clusters import cpu_cluster, gpu_cluster
 from support.machine import has_gpu
 from support.wheel import build_wheel

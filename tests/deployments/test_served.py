@@ -368,7 +368,7 @@ def test_a_killed_runner_leaves_nothing_running_and_is_replaced(up, endless, not
 
 
 def test_a_killed_server_comes_back_and_the_fit_goes_on(up, api, endless):
-    (server,) = up.part("uvicorn")
+    (server,) = up.part("relight.supervisor.server.app")
     clusters = len(endless.events("cluster-up"))
     server.kill()
     assert any("server had stopped" in line for line in up.process.stdout)

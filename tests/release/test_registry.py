@@ -25,7 +25,8 @@ from relight.core.errors import RelightError
 from relight.nightly.gate import Promotion
 from relight.nightly.registry import Origin, open_registry
 from relight.store.folder import Folder
-from relight.supervisor.server.process import is_listening, reserved_port
+from relight.supervisor.server.child import reserved_port
+from relight.supervisor.server.process import is_listening
 from support.runs import wait_for
 
 pytestmark = pytest.mark.slow

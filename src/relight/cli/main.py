@@ -5,14 +5,17 @@ import signal
 import sys
 import traceback
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pkgutil import resolve_name
 from types import FrameType
 
 from relight.cli.arguments import build_parser
 from relight.core.startup import relax_collector
+from relight.supervisor.server.child import head_start
 
 FAILED, BAD_INPUT = 1, 2
 _RESUMING = ("jobs:run", "nightly:retrain", "script:execute")
+_SUPERVISING = (*_RESUMING, "jobs:demo", "jobs:predict")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -21,7 +24,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     signal.signal(signal.SIGTERM, _terminate)
     signal.signal(signal.SIGHUP, signal.getsignal(signal.SIGHUP) or _terminate)  # nohup wins.
     try:
-        return _run(arguments)
+        with head_start() if arguments.handler in _SUPERVISING else nullcontext():
+            return _run(arguments)
     except KeyboardInterrupt:
         print(_farewell(arguments), file=sys.stderr)
         return 128 + signal.SIGINT

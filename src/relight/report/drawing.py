@@ -1,6 +1,7 @@
 """matplotlib's plots as inline SVG, in the colours of the page."""
 
 import io
+import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -40,6 +41,7 @@ _STYLE: dict[Any, Any] = {
     "grid.color": RULE,
     "savefig.transparent": True,
 }
+_styling = threading.RLock()
 _NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
 DOTS: dict[str, Any] = {"linestyle": "", "marker": ".", "markeredgewidth": 0, "alpha": 0.7}
 TIPPED: dict[str, Any] = {"marker": ".", "markevery": [-1]}
@@ -55,7 +57,7 @@ class Chart(NamedTuple):
 @contextmanager
 def page_style() -> Iterator[None]:
     """Draw inside this. It overrules the user's own matplotlibrc."""
-    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+    with _styling, matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # The browser's fonts draw the text.
         yield
 

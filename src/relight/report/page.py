@@ -3,9 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cache
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from relight.core.error_secrets import redacting_errors
 from relight.core.text import printable
@@ -26,6 +27,15 @@ class About:
     promotion: dict[str, Any] | None = None
 
 
+def prepare_report() -> None:
+    """Import matplotlib, load its fonts and compile the page, which is half of a report's time."""
+    from relight.report.drawing import histogram, page_style
+
+    with page_style():
+        histogram("", [0.0])
+    _template()
+
+
 @redacting_errors
 def write_report(folder: Folder, describe: Callable[[Folder], About] | None = None) -> None:
     """Write report.html from the files in a run's folder."""
@@ -40,6 +50,22 @@ def write_report(folder: Folder, describe: Callable[[Folder], About] | None = No
             *memory_chart(run, "device", "GPU memory"),
         ]
     timeline = lanes(run.result, run.events)
+    page = _template().render(
+        result=run.result,
+        headline=wording.headline(run.result),
+        causes=wording.CAUSES,
+        subject=about.subject,
+        promotion=about.promotion,
+        lanes=timeline,
+        stages=list(dict.fromkeys(span.stage for lane in timeline for span in lane.spans)),
+        charts=[*about.charts, *memory],
+        preview=about.preview,
+    )
+    folder.write(REPORT, printable(page))
+
+
+@cache
+def _template() -> Template:
     pages = Environment(
         loader=PackageLoader("relight.report", "."),
         autoescape=True,
@@ -55,18 +81,7 @@ def write_report(folder: Folder, describe: Callable[[Folder], About] | None = No
         "clock": _clock,
         "cell": _cell,
     }
-    page = pages.get_template("page.html").render(
-        result=run.result,
-        headline=wording.headline(run.result),
-        causes=wording.CAUSES,
-        subject=about.subject,
-        promotion=about.promotion,
-        lanes=timeline,
-        stages=list(dict.fromkeys(span.stage for lane in timeline for span in lane.spans)),
-        charts=[*about.charts, *memory],
-        preview=about.preview,
-    )
-    folder.write(REPORT, printable(page))
+    return pages.get_template("page.html")
 
 
 def _clock(time: float) -> str:

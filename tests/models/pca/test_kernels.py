@@ -5,6 +5,7 @@ import pytest
 from scipy import sparse
 
 from relight.core.arrays import to_device, to_host
+from relight.models.pca.kernels.filtering import filtered_eigenpairs
 from relight.models.pca.kernels.moments import Moments, moments, top_eigenpairs
 
 
@@ -67,3 +68,32 @@ def test_more_rows_than_an_int32_can_sum():
     x[::7] = 1
     result = moments(x, "gpu").to_host()
     np.testing.assert_allclose(result.scatter, len(x) * x[:, 0].var(dtype=np.float64), rtol=1e-12)
+
+
+def with_spectrum(values):
+    turn = np.linalg.qr(np.random.default_rng(1).normal(size=(len(values),) * 2))[0]
+    return (turn * values) @ turn.T
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        np.linspace(2, 1, 400),
+        np.r_[1e6, 1e6, 1e4, np.linspace(1.5, 0.5, 397)],
+        0.8 ** np.arange(400),
+        np.r_[np.full(30, 5.0), np.ones(370)],
+    ],
+    ids=["noise", "spikes", "decay", "ties"],
+)
+def test_filtering_finds_the_top_eigenpairs(device, values):
+    matrix = with_spectrum(values)
+    found, vectors = map(to_host, filtered_eigenpairs(to_device(matrix, device), 10))
+    np.testing.assert_allclose(found, values[:10], rtol=1e-9)
+    np.testing.assert_allclose(vectors @ vectors.T, np.eye(10), atol=1e-9)
+    np.testing.assert_allclose(vectors @ matrix, found[:, None] * vectors, atol=1e-8 * values[0])
+
+
+def test_filtering_gives_up_on_a_matrix_of_lower_rank(device):
+    matrix = with_spectrum(np.r_[3.0, 2.0, np.zeros(198)])
+    found = filtered_eigenpairs(to_device(matrix, device), 10)
+    assert found is None or np.allclose(to_host(found[0]), [3, 2, *[0] * 8])

@@ -20,6 +20,7 @@ from relight.models.base import Model
 from relight.models.xgboost.declaration import XGBoostSpec
 from relight.models.xgboost.objectives import Loss, own_loss
 from relight.models.xgboost.rows import as_float32, for_device, missing_value
+from relight.models.xgboost.scores import likeliest
 from relight.models.xgboost.target_unit import Unit
 
 if TYPE_CHECKING:
@@ -114,7 +115,7 @@ class XGBoostModel(Model):
             intercept = self.state.meta["intercept"] if unit.offset else 0.0
             return Unit(offset=intercept, log1p=unit.log1p).decode(scores)
         if classes and scores.ndim == 1:
-            return np.column_stack([1 - scores, scores])
+            return np.stack([1 - scores, scores]).T  # Each class's column stays contiguous.
         return scores
 
     def apply(self, batch: Batch, device: Device) -> pa.Table:
@@ -122,7 +123,7 @@ class XGBoostModel(Model):
         unusable = None if batch.usable is None else ~batch.usable
         if not self.classes:
             return pa.table({"prediction": pa.array(scores, mask=unusable)})
-        codes = pa.array(scores.argmax(axis=1), mask=unusable)
+        codes = pa.array(likeliest(scores), mask=unusable)
         columns = {"prediction": pa.array(self.classes).take(codes)}
         for label, column in zip(self.classes, np.ascontiguousarray(scores.T), strict=True):
             columns[f"probability_{label}"] = pa.array(column, mask=unusable)

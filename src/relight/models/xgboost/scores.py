@@ -73,6 +73,12 @@ def merge_sums(blocks: Sequence[Sums], scoring: Scoring, *, classification: bool
     return {loss.name: value, "d2": explained_share(loss, *sample), **usual}
 
 
+def likeliest(scores: NDArray[Any]) -> NDArray[Any]:
+    """Each row's class. NumPy is slow to find the larger of two."""
+    two = scores.shape[1] == 2
+    return (scores[:, 1] > scores[:, 0]).view(np.int8) if two else scores.argmax(axis=1)
+
+
 def _usual_sums(scores: NDArray[Any], target: Floats) -> Sums:
     rows = len(target)
     if scores.ndim == 1:
@@ -82,7 +88,7 @@ def _usual_sums(scores: NDArray[Any], target: Floats) -> Sums:
     codes = target.astype(np.intp)
     likelihood = np.maximum(scores[np.arange(rows), codes], np.finfo(np.float32).eps)
     loss = -np.log(likelihood, dtype=np.float64).sum()
-    return Sums(rows, float(loss), correct=int((scores.argmax(axis=1) == codes).sum()))
+    return Sums(rows, float(loss), correct=int((likeliest(scores) == codes).sum()))
 
 
 def _usual_metrics(blocks: Sequence[Sums], classification: bool) -> Metrics:

@@ -6,7 +6,7 @@ from pathlib import Path
 from relight.cluster.evidence import NCCL_LOGS
 from relight.cluster.machine import local_threads
 from relight.core.plan import Plan
-from relight.supervisor.server.process import NO_TELEMETRY
+from relight.supervisor.server.child import NO_TELEMETRY
 from relight.supervisor.work import Work
 
 LONGEST_SOCKET_FOLDER = 64

@@ -5,7 +5,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
-from importlib import import_module
 from uuid import UUID
 
 from prefect import get_run_logger, task
@@ -19,7 +18,7 @@ from relight.core.errors import RunFailedError, StorageError
 from relight.core.events import Finished, Listener, Started
 from relight.core.redact import redact
 from relight.core.result import Result
-from relight.report.page import About, write_report
+from relight.report.page import About, prepare_report, write_report
 from relight.store.folder import Folder
 from relight.store.home import default_run_folder
 from relight.store.own_files import VERSIONS
@@ -37,8 +36,7 @@ def recorded(work: Work, listener: Listener | None) -> Iterator[tuple[RunFolder,
     own_folder = deployment.get_id() or work.checkup is not None
     path = work.output or default_run_folder(work.name, run_id[-12:] if own_folder else "")
     check_output(path, work.inputs.paths)
-    # The report needs matplotlib, which is slow to import, and this process has time.
-    threading.Thread(target=import_module, args=["relight.report.drawing"], daemon=True).start()
+    threading.Thread(target=prepare_report, daemon=True).start()  # This process has time.
     with (
         RunFolder.open(
             path, kind=work.kind, answer=work.fingerprint, flow_run_id=run_id, basis=work.basis

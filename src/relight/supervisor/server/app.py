@@ -1,14 +1,16 @@
-"""Prefect's server as Relight runs it, through `uvicorn --factory`."""
+"""Prefect's server as Relight runs it: a module that takes `PORT GATE`."""
 
 import os
+import sys
 from collections.abc import Collection
 from urllib.parse import urlsplit
 
+import uvicorn
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
-from relight.supervisor.server.process import LOOPBACK_NAMES
+from relight.supervisor.server.child import LOOPBACK_NAMES
 
 
 def create_app() -> ASGIApp:
@@ -34,3 +36,20 @@ def _is_foreign(headers: Headers, allowed: Collection[str]) -> bool:
     # An SSH tunnel serves the UI on another port. Any site can point its own name at loopback.
     page = urlsplit(origin)
     return page.netloc != headers.get("host") or page.hostname not in LOOPBACK_NAMES
+
+
+def main(port: int, gate: int) -> None:
+    app = create_app()
+    if os.read(gate, 1):
+        uvicorn.run(
+            app,
+            host="127.0.0.1",
+            port=port,
+            log_level="warning",
+            lifespan="on",
+            timeout_graceful_shutdown=1,
+        )
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

@@ -7,7 +7,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import wraps
+from functools import partial, wraps
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -23,13 +23,14 @@ from relight.supervisor.attempt.environment import FLOW_ENCODER, helper_environm
 from relight.supervisor.attempt.standby import AttemptProcess
 from relight.supervisor.first_plan import first_plan
 from relight.supervisor.known_plans import KnownPlan
-from relight.supervisor.server.passwords import given_password, kept_password, new_password
+from relight.supervisor.server.child import NO_TELEMETRY, new_password, take_early_server
+from relight.supervisor.server.passwords import given_password, kept_password
 from relight.supervisor.server.process import (
-    NO_TELEMETRY,
     announced_server,
     bypass_proxy_on_loopback,
+    let_serve,
     loopback_port,
-    start_server,
+    server_process,
 )
 from relight.supervisor.unshipped import Unshipped
 from relight.supervisor.work import Work
@@ -182,11 +183,15 @@ def prefect_session(*, meanwhile: Callable[[], None] = lambda: None) -> Iterator
             stack.enter_context(temporary_settings(login, {"client.max_retries": CLIENT_RETRIES}))
             meanwhile()
 
+        if (server := take_early_server()) and (url or password):
+            server.close()
+            server = None
         if url:
             log_in(url)
         else:
-            password = password or new_password()
-            url = stack.enter_context(start_server(password=password, meanwhile=log_in))
+            server = stack.enter_context(server or server_process(password or new_password()))
+            url, password = server.url, server.password
+            let_serve(server, partial(log_in, url))
         from prefect.client.orchestration import get_client
 
         from relight.supervisor.record.flush import flush_records

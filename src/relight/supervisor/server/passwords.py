@@ -1,12 +1,12 @@
 """The passwords of Prefect's server: the user's own, the one kept for `relight up`, or a run's."""
 
-import secrets
 from contextlib import suppress
 from pathlib import Path
 
 from relight.core.errors import RelightError
 from relight.store.home import relight_home
 from relight.store.locks import queue_for
+from relight.supervisor.server.child import new_password
 
 PASSWORD_FILE = "password"
 
@@ -29,10 +29,6 @@ def given_password() -> str | None:
     settings = get_current_settings()
     given = settings.api.auth_string or settings.server.api.auth_string
     return given.get_secret_value() if given else None
-
-
-def new_password() -> str:
-    return f"relight:{secrets.token_hex(24)}"
 
 
 def is_kept(password: str | None) -> bool:

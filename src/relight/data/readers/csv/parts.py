@@ -1,23 +1,23 @@
 """Cutting a CSV file into parts, and scanning each into pieces."""
 
 import math
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from itertools import chain, pairwise
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from relight.core.parallel import threads
-from relight.data.columns.profile import Profile
+from relight.data.columns.profile import Locate, Profile
 from relight.data.columns.values import (
     Notation,
     cast_or_none,
     has_leading_zeros,
     is_text,
-    to_floats,
     without,
 )
 from relight.data.limits import MAX_LINE_BYTES
@@ -95,7 +95,7 @@ class CsvPart(Part):
         return count
 
     def scan(self, ask: Ask) -> Findings:
-        findings, last, clean = Findings(), None, Counter[str]()
+        findings, last, counted = Findings(), None, dict[str, Profile]()
         with closing(self.table.text.chunks(self.begin - self.begin_is_guess)) as stream:
             begin, chunks = self._aligned(_without_footer(stream, self.skip_footer or 0))
             end = begin
@@ -104,7 +104,7 @@ class CsvPart(Part):
                 size = size * 7 // 4
             try:
                 for data in self.table.cut(chunks, begin, self.until, size):
-                    last = self._scan_piece(data, end, ask, findings, clean) or last
+                    last = self._scan_piece(data, end, ask, findings, counted) or last
                     end += len(data)
                 if last and self.until is None and self.skip_footer is None:
                     columns, commas, place = last
@@ -113,8 +113,7 @@ class CsvPart(Part):
                     findings.notices = check_last_row(columns, commas, place, whole=whole)
             except BadLineError as error:
                 findings.error = error
-        plain = {name: Profile(rows, rows, rows, traits={"wide"}) for name, rows in clean.items()}
-        findings.add(Findings(profiles=plain))
+        findings.add(Findings(profiles=counted))
         findings.span = (begin, end)
         return findings
 
@@ -132,11 +131,11 @@ class CsvPart(Part):
         return self.begin - 1 + len(data), chunks
 
     def _scan_piece(
-        self, data: bytes, begin: int, ask: Ask, findings: Findings, clean_rows: Counter[str]
+        self, data: bytes, begin: int, ask: Ask, findings: Findings, counted: dict[str, Profile]
     ) -> tuple[dict[int, pa.Array], set[int], Place] | None:
         """Returns the parsed columns, those with decimal commas, and the last row's place.
 
-        A column of finite numbers is only counted, in `clean_rows`.
+        A column of finite numbers and gaps is only counted, in `counted`.
         """
         names = Names(self.table.dialect.names, str(self.file))
         given = constant_columns(self.file, ask.wanted)
@@ -166,7 +165,8 @@ class CsvPart(Part):
         clean = {name for name, i in used.items() if i not in columns and _is_finite(read[name])}
         others = {name: column for name, column in read.items() if name not in clean}
         profiles = findings.observe(with_constants(others, given, rows), ask, locate, commas)
-        clean_rows.update(dict.fromkeys(clean, rows))
+        for name in clean:
+            _count(counted.setdefault(name, Profile(traits={"wide"})), read[name], locate)
         plain = {
             i for name, i in used.items() if i not in columns or "plain" in profiles[name].traits
         }
@@ -179,7 +179,16 @@ class CsvPart(Part):
 
 
 def _is_finite(column: pa.Array) -> bool:
-    return not column.null_count and math.isfinite(to_floats(column).sum())
+    """Arrow leaves zeros under the gaps of a column that it has parsed."""
+    stored = np.frombuffer(column.buffers()[1], np.float64, len(column), 8 * column.offset)
+    return column.null_count < len(column) and math.isfinite(stored.sum())
+
+
+def _count(profile: Profile, column: pa.Array, locate: Locate) -> None:
+    if column.null_count and not profile.bad:
+        profile.examples["missing"] = locate(pc.index(column.is_null(), True).as_py())
+    profile.rows, profile.bad = profile.rows + len(column), profile.bad + column.null_count
+    profile.present = profile.numbers = profile.rows - profile.bad
 
 
 @lru_cache(maxsize=8)

@@ -11,6 +11,7 @@ import numpy as np
 from relight.compute.threads import parallel_map
 from relight.core import arrays
 from relight.core.arrays import Array
+from relight.models.pca.kernels.filtering import filtered_eigenpairs
 
 if TYPE_CHECKING:
     from relight.core.plan import Device
@@ -137,8 +138,10 @@ def _is_well_conditioned(scatter: Array) -> bool:
 
 def top_eigenpairs(symmetric: Array, k: int) -> tuple[Array, Array]:
     """The `k` largest eigenvalues, falling, and their vectors as rows, on the matrix's device."""
-    d = len(symmetric)
-    if arrays.device_of(symmetric) == "cpu" and d >= max(800, 8 * k):
+    d, on_cpu = len(symmetric), arrays.device_of(symmetric) == "cpu"
+    if not on_cpu and d >= max(2000, 16 * k) and (found := filtered_eigenpairs(symmetric, k)):
+        return found
+    if on_cpu and d >= max(800, 8 * k):
         from scipy.linalg import eigh
 
         values, vectors = eigh(symmetric, subset_by_index=(d - k, d - 1))
