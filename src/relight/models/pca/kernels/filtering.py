@@ -37,7 +37,7 @@ def filtered_eigenpairs(matrix: Array, k: int) -> tuple[Array, Array] | None:
         if not ritz[-1] > 1e-9 * largest:  # The block is wider than the matrix's rank.
             return None
         if settled:
-            rest = rest - (block[:settled].T * xp.asarray(ritz[:settled])) @ block[:settled]
+            rest = _without(rest, block[:settled])
         reach = 2 * (ritz[settled] + residuals[settled]) / ritz[-1] - 1
         degree = math.acosh(_MOST_GROWTH) / max(1e-9, math.acosh(reach))
         degree = int(min(max(degree, 1), _HIGHEST_DEGREE))
@@ -62,6 +62,14 @@ def _ritz_pairs(matrix: Array, block: Array) -> tuple[Array, Array, Array] | Non
     block = turn @ block
     misses = turn @ images - xp.asarray(values)[:, None] * block
     return values, block, np.sqrt(arrays.to_host(misses @ misses.T).diagonal())
+
+
+def _without(matrix: Array, vectors: Array) -> Array:
+    """The matrix as it acts on all that is orthogonal to these rows."""
+    images = vectors @ matrix
+    images -= (images @ vectors.T / 2) @ vectors
+    stack = arrays.array_module(matrix).concatenate
+    return matrix - stack([vectors, images]).T @ stack([images, vectors])
 
 
 def _filtered(matrix: Array, block: Array, edge: float, degree: int) -> Array:
