@@ -1,6 +1,7 @@
 """Compiles .cu files with NVRTC, and launches their kernels."""
 
 import re
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -20,6 +21,7 @@ from relight.store.home import relight_home
 Launch = Callable[..., None]
 
 _ROOT = Path(__file__).parents[1]
+_compiling = threading.Lock()
 _SCALARS: dict[type, Any] = {int: np.int64, float: np.float64, type(None): np.intp}
 
 
@@ -61,7 +63,8 @@ def kernel(file: str, name: str, /, **constants: int | str) -> Launch:
     as long long, double and a null pointer.
     """
     macros = "".join(f"#define {key} {value}\n" for key, value in constants.items())
-    function = _function(file, name, macros, cupy.cuda.Device().id)
+    with _compiling:  # Or each thread would compile it, one after the other.
+        function = _function(file, name, macros, cupy.cuda.Device().id)
 
     def launch(blocks: int, threads: int, *arguments: Any, shared: int = 0) -> None:
         if shared > 48 * 2**10 and shared > function.max_dynamic_shared_size_bytes:

@@ -5,7 +5,7 @@ BLAS alone would leave all but one core idle between its products.
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from threading import Lock
 from typing import Any
@@ -25,6 +25,12 @@ def _blas() -> Any:
 
 def _allowed() -> int:
     return int(min((library["num_threads"] for library in _blas().info()), default=1))
+
+
+def one_thread() -> AbstractContextManager[Any]:
+    """For small matrices, on which waking BLAS's threads takes longer than the work."""
+    limit: AbstractContextManager[Any] = _blas().limit(limits=1)
+    return limit
 
 
 def thread_count() -> int:

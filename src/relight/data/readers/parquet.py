@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -201,9 +202,9 @@ class ParquetPart(Part):
 
     def scan(self, ask: Ask) -> Findings:
         findings = Findings(pieces=list(self.pieces))
-        declared = {} if ask.thorough else self._clean_numbers(ask)
+        declared = {} if ask.thorough else self._finite_numbers(ask)
         rows = sum(piece.rows for piece in self.pieces)
-        for name, kind in declared.items():
+        for name, (kind, gaps) in declared.items():
             if is_list(kind):
                 first = self.pieces[0]
                 glance = min(first.rows, first.step, GLANCE_ROWS)
@@ -212,7 +213,9 @@ class ParquetPart(Part):
                 narrow = kind == pa.float32() or kind.bit_width <= 16
                 traits = {"fraction"} if pa.types.is_floating(kind) else set()
                 traits |= set() if narrow else {"wide"}
-                findings.profiles[name] = Profile(rows, rows, rows, traits=traits)
+                findings.profiles[name] = Profile(
+                    rows, rows - gaps, rows - gaps, bad=gaps, traits=traits
+                )
         if rest := [name for name in ask.wanted if name not in declared]:
             for piece in self.pieces:
                 findings.observe_piece(piece, piece.rows, rest, ask, piece.first_row)
@@ -230,30 +233,34 @@ class ParquetPart(Part):
         head = Head(**vars(replace(first, rows=rows, step=rows)))
         return ParquetPart(self.file, [head]).scan(replace(ask, thorough=True))
 
-    def _clean_numbers(self, ask: Ask) -> dict[str, pa.DataType]:
-        """The columns of numbers in which the footer shows nothing missing or infinite."""
+    def _finite_numbers(self, ask: Ask) -> dict[str, tuple[pa.DataType, int]]:
+        """The columns of numbers that the footer says enough about, with their missing values."""
         metadata, schema = _footer(self.file)
-        doubtful, lengths = set(), dict[str, int]()
+        doubtful, lengths, gaps = set(), dict[str, int](), Counter[str]()
         for index in range(self.pieces[0].groups.start, self.pieces[-1].groups.stop):
             group = metadata.row_group(index)
             rows = group.num_rows
             for chunk in map(group.column, range(group.num_columns if rows else 0)):
                 length = lengths.setdefault(chunk.path_in_schema, chunk.num_values // rows)
-                if not _is_clean(chunk.statistics) or chunk.num_values != length * rows:
-                    doubtful |= {chunk.path_in_schema, chunk.path_in_schema.rsplit(".", 2)[0]}
+                path, statistics = chunk.path_in_schema, chunk.statistics
+                if _is_finite(statistics) and chunk.num_values == length * rows:
+                    gaps[path] += statistics.null_count
+                    if not statistics.null_count or (ask.takes_gaps and "." not in path):
+                        continue
+                doubtful |= {path, path.rsplit(".", 2)[0]}
         names = _names(self.file)
         skippable = set(ask.columns) - ask.labelled - ask.doubted - {ask.id}
         found = {name: names.find(name) for name in skippable}
         fields = {name: schema.field(at) for name, at in found.items() if at is not None}
         return {
-            name: column.type
+            name: (column.type, gaps[column.name])
             for name, column in fields.items()
             if (is_number(column.type) or is_list(column.type)) and column.name not in doubtful
         }
 
 
-def _is_clean(statistics: Any) -> bool:
-    if statistics is None or not statistics.has_min_max or statistics.null_count != 0:
+def _is_finite(statistics: Any) -> bool:
+    if statistics is None or not statistics.has_min_max or not statistics.has_null_count:
         return False
     ends = (statistics.min_raw, statistics.max_raw)
     return all(math.isfinite(end) for end in ends if isinstance(end, float))

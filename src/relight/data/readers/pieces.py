@@ -46,6 +46,8 @@ class Ask:
     doubted: frozenset[str] = frozenset()
     """Columns to read even so."""
     forms: Mapping[str, Form] = field(default_factory=dict)
+    takes_gaps: bool = False
+    """No message will need the place of a missing number, so a count of them is enough."""
 
     @property
     def wanted(self) -> tuple[str, ...]:

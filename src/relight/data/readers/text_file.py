@@ -39,13 +39,13 @@ class TextFile:
     def stream(self, stack: ExitStack) -> IO[bytes]:
         return _unpacked(self.file, stack)[0]
 
-    def chunks(self, offset: int = 0) -> Generator[bytes, None, None]:
+    def chunks(self, offset: int = 0, *, large: bool = False) -> Generator[bytes, None, None]:
         with ExitStack() as stack:
             stream = self.stream(stack)
             if self.seekable:
                 stream.seek(offset)
                 offset = 0
-            chunks = iter(lambda: stream.read(CHUNK_BYTES), b"")
+            chunks = iter(lambda: stream.read(CHUNK_BYTES * (4 if large else 1)), b"")
             for chunk in chunks if self.encoding in CUT_ANYWHERE else self._converted(chunks):
                 if offset < len(chunk):
                     yield chunk[offset:]

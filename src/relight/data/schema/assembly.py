@@ -1,16 +1,22 @@
 """Putting encoded columns side by side in a matrix, on the device that will use it."""
 
+import threading
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
+from itertools import groupby
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from relight.core import arrays
 from relight.core.arrays import Array
+from relight.core.parallel import threads
 from relight.data.schema.hashing import Hashes, hash_numbers
 
 TILE_BYTES, FEWEST_ROWS = 2**20, 1024  # On a CPU, a tile stays in the cache.
+_launches = threading.Lock()
 HASH = """
 __device__ unsigned bits_of(float x) { return __float_as_uint(x); }
 __device__ unsigned bits_of(double x) {
@@ -37,27 +43,59 @@ def place(parts: Sequence[tuple[int, Any]], out: Array) -> None:
             columns = slice(first, first + part.shape[1])
             for rows, staged in _tiles(out, part.shape[1]) if on_gpu else ():
                 staged.reshape(-1, part.shape[1])[:] = arrays.dense(part[rows])
-                out[rows, columns] = _sent(staged, xp).reshape(-1, part.shape[1])
+                _assign(out, (rows, columns), _sent(staged, xp).reshape(-1, part.shape[1]))
             if not on_gpu:
                 out[:, columns] = arrays.dense(part)
     wanted = slice(None) if len(vectors) == out.shape[1] else xp.asarray(list(vectors))
     for rows, staged in _tiles(out, len(vectors)) if vectors else ():
-        np.concatenate([vector[rows] for vector in vectors.values()], out=staged)
-        out[rows, wanted] = _sent(staged, xp).reshape(len(vectors), -1).T
+        _end_to_end([vector[rows] for vector in vectors.values()], staged)
+        _assign(out, (rows, wanted), _sent(staged, xp).reshape(len(vectors), -1).T)
 
 
 def hash_rows(matrix: Array, weights: Hashes) -> Hashes:
     """`hash_numbers`, wherever the matrix is."""
     if arrays.device_of(matrix) == "cpu":
         return hash_numbers(matrix, weights)
-    hashes: Hashes = _hash_kernel()(matrix, arrays.to_device(weights, "gpu"), axis=1).get()
-    return hashes
+    factors = arrays.to_device(weights, "gpu")
+    with launching(matrix):
+        hashes = _hash_kernel()(matrix, factors, axis=1)
+    return np.asarray(hashes.get())
 
 
 def is_finite(matrix: Array) -> bool:
     if arrays.device_of(matrix) == "cpu":
         return bool(np.isfinite(matrix).all())
-    return bool(_finite_kernel()(matrix, axis=1).get().all())
+    found = arrays.to_device(np.zeros(1, np.int32), "gpu")
+    with launching(matrix):
+        _finite_kernel()(matrix, found)
+    return not found.get()[0]
+
+
+def launching(matrix: Array) -> AbstractContextManager[Any]:
+    """Hold this to launch a kernel, or each thread would compile it, one after the other."""
+    return _launches if arrays.device_of(matrix) == "gpu" else nullcontext()
+
+
+def _assign(out: Array, where: Any, values: Array) -> None:
+    with launching(out):
+        out[where] = values
+
+
+def _end_to_end(vectors: list[Any], out: Any) -> None:
+    """NumPy lets go of the interpreter for each vector, and busy threads then queue for it."""
+    if threads.count <= 2:
+        np.concatenate(vectors, out=out)
+        return
+    done = 0
+    for dtype, alike in groupby(vectors, lambda vector: vector.dtype):
+        kind = pa.from_numpy_dtype(dtype)
+        buffers = [[None, pa.py_buffer(np.ascontiguousarray(each))] for each in alike]
+        joined = pa.concat_arrays(
+            [pa.Array.from_buffers(kind, len(vectors[0]), b) for b in buffers]
+        )
+        out[done : (done := done + len(joined))] = np.frombuffer(
+            joined.buffers()[1], dtype, len(joined)
+        )
 
 
 def _tiles(out: Array, width: int) -> Any:
@@ -84,9 +122,7 @@ def _finite_kernel() -> Any:
     """CuPy's own reduction of a whole array takes seconds to compile."""
     import cupy
 
-    return cupy.ReductionKernel(
-        "T x", "bool all", "isfinite(x)", "a && b", "all = a", "1", "finite"
-    )
+    return cupy.ElementwiseKernel("T x", "raw int32 found", "if (!isfinite(x)) found[0] = 1", "gap")
 
 
 @cache

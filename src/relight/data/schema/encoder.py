@@ -20,7 +20,7 @@ from relight.data.columns.labels import codes_of
 from relight.data.columns.profile import Profile
 from relight.data.columns.values import Notation
 from relight.data.readers.pieces import Raw, row_count
-from relight.data.schema.assembly import hash_rows, is_finite, place
+from relight.data.schema.assembly import hash_rows, is_finite, launching, place
 from relight.data.schema.column_encoders import CategoryInput, Input, inputs_for
 from relight.data.schema.hashing import Hashes, hash_range, hash_text, scramble, to_fraction
 from relight.data.schema.missing import missing_error
@@ -84,12 +84,15 @@ class Encoder:
         steps = [step for feed in filled for step in feed]
         features = self._stack([step.sparse for step in steps]) if self.sparse else whole.features
         ids = [step.ids for step in steps] or [pa.array([], self.id_type)]
-        finite = all(step.finite for step in steps)
+        usable = None
+        if not all(step.finite for step in steps):
+            with launching(features):
+                usable = self._handle_missing(features, start)
         return replace(
             whole,
             features=features,
             ids=pa.concat_arrays(ids) if self.id else None,
-            usable=None if finite else self._handle_missing(features, start),
+            usable=usable,
         )
 
     @np.errstate(over="ignore", invalid="ignore")  # What overflows counts as infinite.
@@ -177,7 +180,8 @@ class Encoder:
         """Applies the schema's policy in place, and returns the usable rows if any are not."""
         numbers = features.data if self.sparse else features
         xp = array_module(numbers)
-        if not (bad := ~xp.isfinite(numbers)).any():
+        bad = ~xp.isfinite(numbers)
+        if self.sparse and not bad.any():
             return None
         if self.missing == "fill":
             xp.copyto(

@@ -57,6 +57,7 @@ class NewSchema:
             id=roles.id,
             thorough=not self.needs.trees and spec.missing == "fill" and spec.fill_value is None,
             doubted=frozenset(doubted),
+            takes_gaps=self.needs.trees,
         )
 
     def learn_from(self, sample: Findings) -> None:
@@ -64,7 +65,11 @@ class NewSchema:
         doubted = self.ask.doubted - {MATRIX} | {
             name
             for name, profile in sample.profiles.items()
-            if profile.run or (self.needs.trees and profile.huddled is not None)
+            if profile.run
+            or (
+                self.needs.trees
+                and (profile.huddled is not None or 2 * profile.present < profile.rows)
+            )
         }
         self.ask = replace(self.ask, doubted=doubted)
         target = self.roles.target

@@ -33,7 +33,14 @@ class StoredSchema:
         if binding.target and schema.target and schema.target.form:
             forms[binding.target] = schema.target.form
         self.ask = Ask(
-            columns, self.notation, frozenset(labelled), binding.id, False, frozenset(forms), forms
+            columns,
+            self.notation,
+            frozenset(labelled),
+            binding.id,
+            False,
+            frozenset(forms),
+            forms,
+            takes_gaps=schema.missing == "keep",
         )
 
     def asks_again(self, findings: Findings) -> bool:

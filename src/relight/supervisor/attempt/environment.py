@@ -25,15 +25,21 @@ def helper_environment() -> dict[str, str]:
     from prefect.context import FlowRunContext
     from prefect.settings import get_current_settings
 
-    # PREFECT__ variables tie a process to the runner that started it. A helper is not that one.
-    inherited = {key: value for key, value in os.environ.items() if not key.startswith("PREFECT__")}
     settings = get_current_settings().to_environment_variables(exclude_unset=True)
     if (run := FlowRunContext.get()) and not get_current_settings().api.url:
         settings["PREFECT_API_URL"] = str(run.client.api_url)  # A caller's temporary server.
-    return NO_TELEMETRY | inherited | settings
+    return _inherited() | settings
 
 
-def attempt_environment(work: Work, plan: Plan, scratch: Path) -> dict[str, str]:
+def _inherited() -> dict[str, str]:
+    # PREFECT__ variables tie a process to the runner that started it. A helper is not that one.
+    return NO_TELEMETRY | {k: v for k, v in os.environ.items() if not k.startswith("PREFECT__")}
+
+
+def attempt_environment(
+    work: Work, plan: Plan, scratch: Path, login: dict[str, str] | None
+) -> dict[str, str]:
+    """`login` has the variables that reach a server, if Prefect is not to be asked for them."""
     defaults = {"DASK_LOGGING__DISTRIBUTED": "warning", "PYTHONFAULTHANDLER": "1"}
     own = {
         # Its flow's log goes to the server. The console is for Dask and the native libraries.
@@ -53,7 +59,7 @@ def attempt_environment(work: Work, plan: Plan, scratch: Path) -> dict[str, str]
             own["TMPDIR"] = str(scratch)  # Then what a killed process leaves there is removed.
         else:
             own["TMPDIR"] = "/tmp"
-    return defaults | helper_environment() | own | plan.env
+    return defaults | (_inherited() | login if login else helper_environment()) | own | plan.env
 
 
 def own_imports(work: Work, plan: Plan, home: str) -> list[str]:

@@ -23,7 +23,9 @@ LOCAL_GRACE, ATTACHED_GRACE, CLUSTER_CLASS_GRACE = 2.0, 3.0, 60.0
 
 
 class AttemptProcess(ExitStack):
-    def __init__(self, work: Work, plan: Plan, home: str) -> None:
+    def __init__(
+        self, work: Work, plan: Plan, home: str, login: dict[str, str] | None = None
+    ) -> None:
         """`home` is the module of the steps that it will take."""
         super().__init__()
         self.plan, spec = plan, work.cluster
@@ -42,7 +44,7 @@ class AttemptProcess(ExitStack):
                     " ".join(own_imports(work, plan, home)),
                     *worker_imports(work, plan, home),
                 ],
-                env=attempt_environment(work, plan, self.scratch),
+                env=attempt_environment(work, plan, self.scratch, login),
                 log=self.scratch / ATTEMPT_LOG,
                 grace=self.grace,
                 pass_fds=[self.events.sending_end],

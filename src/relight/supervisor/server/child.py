@@ -85,6 +85,10 @@ def head_start() -> Iterator[None]:
             unused.close()
 
 
+def early_server() -> ServerProcess | None:
+    return _early[0] if _early else None
+
+
 def take_early_server() -> ServerProcess | None:
     return _early.pop() if _early else None
 

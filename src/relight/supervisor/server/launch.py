@@ -23,7 +23,12 @@ from relight.supervisor.attempt.environment import FLOW_ENCODER, helper_environm
 from relight.supervisor.attempt.standby import AttemptProcess
 from relight.supervisor.first_plan import first_plan
 from relight.supervisor.known_plans import KnownPlan
-from relight.supervisor.server.child import NO_TELEMETRY, new_password, take_early_server
+from relight.supervisor.server.child import (
+    NO_TELEMETRY,
+    early_server,
+    new_password,
+    take_early_server,
+)
 from relight.supervisor.server.passwords import given_password, kept_password
 from relight.supervisor.server.process import (
     announced_server,
@@ -102,15 +107,26 @@ def session_for(
     """`home` is the module of the steps that attempts take."""
     session = Session()
 
-    def warm_up() -> None:
+    def stand_by(login: dict[str, str] | None = None) -> None:
         preferred, _ = first_plan(work.cluster, work.engines[0], this_machine())
         plan = detour.plan if (detour := KnownPlan(work, preferred).recall()) else preferred
-        session.standby = early.enter_context(AttemptProcess(work, plan, home))
+        session.standby = early.enter_context(AttemptProcess(work, plan, home, login))
+
+    def warm_up() -> None:
+        if not server or server.group.process.returncode is not None:  # Prefect names another.
+            early.close()
+            stand_by()
         meanwhile()
         for module in (home, FLOW_ENCODER):
             import_module(module)
 
-    with ExitStack() as early, prefect_session(meanwhile=warm_up), session:
+    with ExitStack() as early, ExitStack() as stack:
+        if server := early_server():
+            bypass_proxy_on_loopback()
+            login = {"PREFECT_API_URL": server.url, "PREFECT_API_AUTH_STRING": str(server.password)}
+            stand_by(login | {"PREFECT_CLIENT_MAX_RETRIES": str(CLIENT_RETRIES)})
+        stack.enter_context(prefect_session(meanwhile=warm_up))
+        stack.enter_context(session)
         from prefect.states import Cancelled
 
         from relight.supervisor.record.run_states import force_state

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from itertools import chain, pairwise
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -96,7 +95,9 @@ class CsvPart(Part):
 
     def scan(self, ask: Ask) -> Findings:
         findings, last, counted = Findings(), None, dict[str, Profile]()
-        with closing(self.table.text.chunks(self.begin - self.begin_is_guess)) as stream:
+        with closing(
+            self.table.text.chunks(self.begin - self.begin_is_guess, large=threads.count > 2)
+        ) as stream:
             begin, chunks = self._aligned(_without_footer(stream, self.skip_footer or 0))
             end = begin
             size = max(PIECE_BYTES, min(int(PIECE_ROWS * self.row_bytes), 2 * PIECE_BYTES))
@@ -162,7 +163,7 @@ class CsvPart(Part):
             self.table.dialect.delimiter,
             locate,
         )
-        clean = {name for name, i in used.items() if i not in columns and _is_finite(read[name])}
+        clean = _finite({name: read[name] for name, i in used.items() if i not in columns})
         others = {name: column for name, column in read.items() if name not in clean}
         profiles = findings.observe(with_constants(others, given, rows), ask, locate, commas)
         for name in clean:
@@ -178,10 +179,14 @@ class CsvPart(Part):
         return columns, {used[name] for name in commas}, locate(rows - 1)
 
 
-def _is_finite(column: pa.Array) -> bool:
-    """Arrow leaves zeros under the gaps of a column that it has parsed."""
-    stored = np.frombuffer(column.buffers()[1], np.float64, len(column), 8 * column.offset)
-    return column.null_count < len(column) and math.isfinite(stored.sum())
+def _finite(columns: dict[str, pa.Array]) -> set[str]:
+    """One call usually settles them all, and so threads do not queue for the interpreter."""
+
+    def add_up(*some: pa.Array) -> bool:
+        return math.isfinite(pc.sum(pa.chunked_array(some, pa.float64()), min_count=0).as_py())
+
+    filled = {name for name, column in columns.items() if column.null_count < len(column)}
+    return filled if add_up(*columns.values()) else {n for n in filled if add_up(columns[n])}
 
 
 def _count(profile: Profile, column: pa.Array, locate: Locate) -> None:

@@ -21,7 +21,7 @@ _RESIDUAL, _ROUNDING = 1e-9, 1e-14
 def filtered_eigenpairs(matrix: Array, k: int) -> tuple[Array, Array] | None:
     """As `top_eigenpairs`, for a matrix with no negative eigenvalue. None if they do not settle."""
     xp, d = arrays.array_module(matrix), len(matrix)
-    block = xp.asarray(np.random.default_rng(0).standard_normal((2 * k + 28, d)))
+    block = xp.asarray(np.random.default_rng(0).random((2 * k + 28, d)) - 0.5)
     values, vectors, rest = np.empty(0), xp.empty((0, d)), matrix
     products, largest = 0, 0.0
     while products < _MOST_PRODUCTS:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from relight.compute.threads import parallel_map
+from relight.compute.threads import one_thread, parallel_map
 from relight.core import arrays
 from relight.core.arrays import Array
 from relight.models.pca.kernels.filtering import filtered_eigenpairs
@@ -139,8 +139,10 @@ def _is_well_conditioned(scatter: Array) -> bool:
 def top_eigenpairs(symmetric: Array, k: int) -> tuple[Array, Array]:
     """The `k` largest eigenvalues, falling, and their vectors as rows, on the matrix's device."""
     d, on_cpu = len(symmetric), arrays.device_of(symmetric) == "cpu"
-    if not on_cpu and d >= max(2000, 16 * k) and (found := filtered_eigenpairs(symmetric, k)):
-        return found
+    if not on_cpu and d >= max(2000, 16 * k):
+        with one_thread():
+            if found := filtered_eigenpairs(symmetric, k):
+                return found
     if on_cpu and d >= max(800, 8 * k):
         from scipy.linalg import eigh
 
