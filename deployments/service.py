@@ -113,14 +113,10 @@ class _Api(ExitStack):
         return True
 
     def _start(self) -> None:
-        def meanwhile(_: str) -> None:
-            import_module("relight.deployments.catalog")
-
         password = given_password() or kept_password()
-        self.url = self.enter_context(
-            server.start_server(password=password, port=self._port, full=True, meanwhile=meanwhile)
-        )
-        self._port = server.loopback_port(self.url)
+        own = self.enter_context(server.server_process(password, self._port or 0, full=True))
+        server.let_serve(own, lambda: import_module("relight.deployments.catalog"))
+        self.url, self._port = own.url, own.port
         self.enter_context(server.announced(self.url))
 
 

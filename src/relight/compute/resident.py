@@ -60,8 +60,7 @@ class _Store:
         return _Store, ({},)  # When Dask spills it, the memory is freed and nothing is written.
 
     def keep(self, batch: Batch, device: Device) -> None:
-        extras = (batch.target, batch.ids, batch.usable, batch.split)
-        sizes = {"cpu": sum(each.nbytes for each in extras if each is not None)}
+        sizes = {"cpu": batch.host_bytes}
         sizes[device] = sizes.get(device, 0) + arrays.nbytes(batch.features)
         with self._lock:
             if batch.start in self.batches:
@@ -86,6 +85,9 @@ class _KeptBlock(Block):
         self._block, self._key, self._home, self._whole = block, key, home, whole
         self.start, self.stop = block.start, block.stop
         self.worker, self.concurrent = worker, block.concurrent
+
+    def place(self, row: int) -> object:
+        return self._block.place(row)
 
     def read(self, device: Device = "cpu", *, split: bool = False) -> Batch:
         store = _stores.get(self._key)

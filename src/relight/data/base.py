@@ -7,7 +7,7 @@ reads into a `Batch`.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, Literal, Protocol, TypeVar
 
 import numpy as np
@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from relight.core.arrays import is_sparse, to_device
+from relight.core.code import Code
 from relight.core.plan import Device
 from relight.data.spec import DateOrder
 
@@ -72,6 +73,23 @@ class Target(BaseModel):
     form: Form | None = None
 
 
+class HoldOut(BaseModel):
+    """The columns that choose the held-out rows."""
+
+    fraction: float
+    flag: str | None = None
+    group: str | None = None
+    time: Feature | None = None
+    cut: float | None = None
+    """Rows from this time on are held out."""
+    edges: list[float] = []
+    """Evenly spaced among the times of the other rows."""
+
+    @property
+    def columns(self) -> list[str]:
+        return list(filter(None, [self.flag, self.group, self.time and self.time.name]))
+
+
 class Schema(BaseModel):
     """How files become a matrix. It is stored with the model, and reused for new data."""
 
@@ -91,6 +109,9 @@ class Schema(BaseModel):
     new_readings: list[str] = []
     """Columns that format 1 read otherwise. Its checkpoints hold no schema, so they resume only
     where this is empty."""
+    hold_out: HoldOut | None = None
+    weight: str | None = None
+    prepare: Code | None = None
 
 
 @dataclass(frozen=True)
@@ -117,6 +138,17 @@ class Batch:
     """False for rows that `missing = "drop"` leaves out: they get no prediction. None: all."""
     split: NDArray[np.float64] | None = None
     """If asked for, a hash in [0, 1) per row. Rows below `test_fraction` are held out."""
+    weight: NDArray[np.float64] | None = None
+    carried: pa.Table | None = None
+    """Input columns as they are, if any were asked for."""
+    reasons: pa.Array | None = None
+    """Why rows were set aside, and null for the others. Such rows are not usable."""
+
+    @property
+    def host_bytes(self) -> int:
+        """Of all but the features."""
+        rest = [getattr(self, each.name) for each in fields(self)[2:]]
+        return sum(each.nbytes for each in rest if each is not None)
 
     @property
     def stop(self) -> int:
@@ -125,7 +157,16 @@ class Batch:
     def part(self, start: int, stop: int, device: Device, *, split: bool) -> "Batch":
         """Some of its rows. They share its memory, unless they are sparse or change device."""
         rows, whole = slice(start - self.start, stop - self.start), (self.start, self.stop)
-        columns = (self.features, self.target, self.ids, self.usable, self.split if split else None)
+        columns = (
+            self.features,
+            self.target,
+            self.ids,
+            self.usable,
+            self.split if split else None,
+            self.weight,
+            self.carried,
+            self.reasons,
+        )
         parts: list[Any] = [
             each if each is None or (start, stop) == whole else each[rows] for each in columns
         ]
@@ -146,6 +187,10 @@ class Block(ABC):
     @abstractmethod
     def read(self, device: Device = "cpu", *, split: bool = False) -> Batch: ...
 
+    def place(self, row: int) -> object:
+        """Where one of its rows comes from, in words."""
+        return f"row {row:,}"
+
 
 class Dataset(ABC):
     rows: int
@@ -154,6 +199,8 @@ class Dataset(ABC):
     """Mean size of a row of `Batch.features`."""
     notices: list[str]
     """What the user should know, such as columns left out."""
+    unlabelled: int = 0
+    """Rows that lack the target."""
 
     @abstractmethod
     def block(self, start: int, stop: int) -> Block: ...

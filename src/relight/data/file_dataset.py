@@ -3,7 +3,8 @@
 import sys
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import accumulate
 
 import numpy as np
@@ -11,11 +12,15 @@ import numpy as np
 from relight.core.errors import InputError, OutageError
 from relight.core.parallel import threads
 from relight.core.plan import Device
-from relight.data.base import Batch, Block, Dataset
+from relight.data.base import Batch, Block, Dataset, Mapper
 from relight.data.readers.files import DataFile
 from relight.data.readers.pieces import Findings, Piece, Raw
 from relight.data.schema.encoder import Encoder
+from relight.data.schema.hold_out import Floats, times_of, with_times
 from relight.data.schema.new_schema import Understanding
+from relight.data.schema.screening import Reasons
+
+MOST_TIMES = 2**18
 
 
 @dataclass
@@ -44,6 +49,14 @@ class FileBlock(Block):
             if not isinstance(sys.exception(), OutageError):
                 threads.map(DataFile.verify, files)  # A change explains any other error, too.
 
+    def place(self, row: int) -> object:
+        row -= self.start
+        for piece, start, stop in self.spans:
+            if row < stop - start:
+                return piece.place(start + row)
+            row -= stop - start
+        raise IndexError(row)
+
     def _steps(self, spans: list[tuple[Piece, int, int]]) -> Iterator[tuple[Raw, frozenset[str]]]:
         for piece, start, stop in spans:
             with piece.file.reading(verify=False):
@@ -55,9 +68,9 @@ class FileDataset(Dataset):
     def __init__(self, findings: Findings, understood: Understanding) -> None:
         self.schema, self.columns = understood.schema, understood.columns
         self.notices = findings.notices + understood.notices
-        self.encoder = Encoder(understood, findings.ids)
-        self._pieces = [piece for piece in findings.pieces if piece.rows]
-        self._starts = [0, *accumulate(piece.rows for piece in self._pieces)]
+        self.encoder, self.unlabelled = Encoder(understood, findings.ids), understood.unlabelled
+        self.pieces = [piece for piece in findings.pieces if piece.rows]
+        self._starts = [0, *accumulate(piece.rows for piece in self.pieces)]
         self.rows = self._starts[-1]
         value_bytes = np.dtype(self.schema.dtype).itemsize
         self.row_bytes = float(value_bytes * len(self.schema.features))
@@ -66,13 +79,22 @@ class FileDataset(Dataset):
             beside = len(self.schema.features) - sum(max(each.widths) for each in thin)
             per_row = max(0, beside) + sum(each.stored / each.rows for each in thin)
             self.row_bytes = per_row * (value_bytes + 4.0) + 4
+        carried = (findings.carried[name] for name in understood.carrier.types)
+        self.row_bytes += sum(max(1, each.stored / max(1, each.rows)) for each in carried)
+
+    def settle_times(self, mapper: Mapper) -> None:
+        """Find the time from which rows are held out, in a sample that no plan changes."""
+        if (rule := self.schema.hold_out) and rule.time:
+            sample = partial(_sampled_times, self.encoder, -(-self.rows // MOST_TIMES))
+            times = mapper(sample, list(zip(self._starts, self.pieces, strict=False)))
+            self.schema.hold_out = self.encoder.hold_out = with_times(rule, np.concatenate(times))
 
     def block(self, start: int, stop: int) -> Block:
         stop = min(stop, self.rows)
         start = min(start, stop)
         covered = range(bisect_right(self._starts, start) - 1, bisect_left(self._starts, stop))
         spans = [
-            (self._pieces[i], max(start, first) - first, min(stop, self._starts[i + 1]) - first)
+            (self.pieces[i], max(start, first) - first, min(stop, self._starts[i + 1]) - first)
             for i in (covered if start < stop else ())
             for first in [self._starts[i]]
         ]
@@ -88,3 +110,22 @@ class FileDataset(Dataset):
             blocks.append(self.block(start, stop))
             start = stop
         return blocks
+
+
+def _sampled_times(encoder: Encoder, step: int, located: tuple[int, Piece]) -> Floats:
+    (first, piece), rule, sample = located, encoder.hold_out, []
+    assert rule and rule.time
+    name = encoder.splitters[rule.time.name]
+    notation = replace(encoder.notation, comma_columns=piece.decimal_commas())
+    with piece.file.reading():
+        for raw in piece.read(0, piece.rows, [name]):
+            reasons = Reasons(raw)
+            if encoder.sets_aside:
+                for each in filter(lambda each: each.column == name, encoder.inputs):
+                    each.screened(raw[name], notation, reasons)
+            unused = np.asarray(reasons.as_column().is_valid())
+            times = times_of(raw[name], name, rule, notation, first, unused)
+            chosen = slice(-first % step, None, step)
+            sample.append(times[chosen][~unused[chosen]])
+            first += len(times)
+    return np.concatenate(sample)

@@ -14,11 +14,12 @@ from relight.data.readers.alignment import Alignment
 from relight.data.readers.files import DataFile
 from relight.data.readers.formats import data_files, inspect, with_common_width
 from relight.data.readers.listing import list_files
-from relight.data.readers.pieces import Findings, Layout
+from relight.data.readers.pieces import Findings, Layout, Part
 from relight.data.readers.scanning import in_this_process, scan_parts
 from relight.data.schema.new_schema import NewSchema
 from relight.data.schema.splitting import steadiest_split
 from relight.data.schema.stored_schema import StoredSchema
+from relight.data.schema.whole_tables import WholeTables
 from relight.data.spec import FilesData
 
 SMALL_BYTES = 32 * 2**20
@@ -27,7 +28,7 @@ SMALL_FILES = 256
 GLANCED_FILES = 16
 SAMPLE_ROWS = 4000
 
-Interpreter = NewSchema | StoredSchema
+Interpreter = NewSchema | StoredSchema | WholeTables
 
 
 class FileSource(Source):
@@ -70,7 +71,12 @@ class FileSource(Source):
             self.rows, self.rows_exact = seen.rows, True
         else:
             seen = self._sample(known)
+        self._describe(seen)
+
+    def _describe(self, seen: FileDataset) -> None:
         self._rows_seen = seen.rows
+        if isinstance(self._interpreter, WholeTables):
+            self.seen = seen
         self.schema, self.row_bytes = seen.schema, seen.row_bytes
         self.notices, self.columns = seen.notices, seen.columns
 
@@ -78,7 +84,7 @@ class FileSource(Source):
     def scanned(self) -> bool:
         return self._dataset is not None
 
-    def scan(self, mapper: Mapper) -> Dataset:
+    def scan(self, mapper: Mapper) -> FileDataset:
         return self._dataset or self._scan(mapper, thorough=self._interpreter.ask.thorough)
 
     def count_up_to(self, enough: int) -> int:
@@ -131,7 +137,7 @@ class FileSource(Source):
                 findings = layout.parts[0].sample(ask, SAMPLE_ROWS)
             if findings.error:
                 raise InputError(str(findings.error))
-            if findings.profiles:
+            if findings.profiles or findings.carried:
                 break
         else:
             if not _decode_within(known.layouts, SMALL_DECODED_BYTES):
@@ -154,20 +160,27 @@ class FileSource(Source):
         if known.merged.columns != self._columns:
             self._interpreter, self._columns = self._interpret(known.merged), known.merged.columns
             thorough = True  # The sample did not see these columns.
-        ask = replace(self._interpreter.ask, thorough=thorough)
-        layouts = known.settled(ask, self._expected, inspector)
+        layouts = known.settled(self._interpreter.ask, self._expected, inspector)
         parts = [part for layout in layouts for part in layout.parts]
-        findings = scan_parts(parts, ask, mapper)
+        notices = [notice for layout in layouts for notice in layout.notices]
+        dataset = self._read_through(parts, mapper, thorough, notices)
+        known.account_for(dataset, layouts)
+        if self._check:
+            self._check(dataset)
+        return dataset
+
+    def _read_through(
+        self, parts: list[Part], mapper: Mapper, thorough: bool, notices: list[str]
+    ) -> FileDataset:
+        findings = scan_parts(parts, replace(self._interpreter.ask, thorough=thorough), mapper)
         if not any(piece.rows for piece in findings.pieces):
             raise self._no_rows()
         while self._interpreter.asks_again(findings):
             findings = scan_parts(parts, replace(self._interpreter.ask, thorough=thorough), mapper)
-        of_layouts = [notice for layout in layouts for notice in layout.notices]
-        findings.notices = list(dict.fromkeys(of_layouts + findings.notices))
+        findings.notices = list(dict.fromkeys(notices + findings.notices))
         dataset = self._assemble(findings, whole=True)
-        known.account_for(dataset, layouts)
-        if self._check:
-            self._check(dataset)
+        if isinstance(self._interpreter, NewSchema):
+            dataset.settle_times(mapper)
         return dataset
 
     def _assemble(self, findings: Findings, *, whole: bool) -> FileDataset:
@@ -199,7 +212,5 @@ def _decode_within(layouts: list[Layout], budget: int) -> bool:
 
 def _fingerprint(files: list[DataFile], spec: FilesData) -> str:
     contents = [file.identity for file in files]
-    options = spec.model_dump(
-        exclude={"path", "test_fraction", "storage_options"}, exclude_defaults=True
-    )
+    options = spec.reading_settings()
     return hashlib.sha256(json.dumps([contents, options], sort_keys=True).encode()).hexdigest()

@@ -28,10 +28,11 @@ def batch_from(table: Any, schema: Schema) -> Batch:
     else:
         table = _matrix(table)
         layout.named, layout.matrix_names = False, made_up(table.shape[1])
-    stored = StoredSchema(FilesData(path=WHERE), schema, layout)
+    schema = schema.model_copy(update={"hold_out": None})
+    stored = StoredSchema(FilesData(path=WHERE), schema, (), layout)
     names = Names(layout.matrix_names or layout.columns, WHERE)
     raw: Raw = {
-        name: table if name == MATRIX else _column(table, names.position(name))
+        name: table if name == MATRIX else column_of(table, names.position(name))
         for name in stored.ask.wanted
     }
     rows, findings = table.shape[0], Findings()
@@ -54,7 +55,7 @@ def _matrix(table: Any) -> Any:
     return matrix
 
 
-def _column(table: Any, position: int) -> pa.Array:
+def column_of(table: Any, position: int) -> pa.Array:
     if isinstance(table, pa.Table | pa.RecordBatch):
         column = table.column(position)
     elif hasattr(table, "iloc"):

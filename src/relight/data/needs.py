@@ -22,6 +22,8 @@ class Needs:
     task: Literal["classification", "regression"] | None = "classification"
     one_sided: bool = False
     """Its parameters may treat two classes differently."""
+    weighs: bool = False
+    """It can take row weights."""
     validates: bool = False
     """It sets rows aside during the fit, beside those that are held out."""
     rows: int = 1

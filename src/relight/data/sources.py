@@ -1,7 +1,10 @@
 """Opening a job's data, or new data for a stored model. Neither needs a cluster."""
 
+from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 
+from relight.core.code import Code, read_code, split_reference
 from relight.core.errors import InputError
 from relight.data.base import Feature, Schema, Source, Target
 from relight.data.blobs import Blobs
@@ -12,7 +15,11 @@ from relight.data.spec import BlobsData, DataSpec, FilesData
 
 
 def open_for_training(
-    data: DataSpec, needs: Needs, test_fraction: float, precedent: Schema | None = None
+    data: DataSpec,
+    needs: Needs,
+    test_fraction: float,
+    precedent: Schema | None = None,
+    keep: Sequence[str] = (),
 ) -> Source:
     """Raises InputError for every mistake that can be found cheaply.
 
@@ -20,30 +27,68 @@ def open_for_training(
     """
     check = partial(needs.check, test_fraction=test_fraction)
     if isinstance(data, BlobsData):
+        _refuse_keeping(keep)
         check(blobs := _training_blobs(data, needs))
         return blobs
     from relight.data.file_source import FileSource
-    from relight.data.schema.new_schema import NewSchema
+    from relight.data.prepared import PreparedSource
+    from relight.data.schema.new_schema import Aims, NewSchema
 
     if needs.supervised and not data.target:
         raise InputError(f"data.target: {needs.model} needs the name of the column to predict.")
-    interpret = partial(NewSchema, data, needs, precedent)
-    source = FileSource(data, interpret, check, holds_out=test_fraction > 0)
+    if data.weight and not needs.weighs:
+        raise InputError(f"data.weight: {needs.model} takes no weights.")
+    code = prepare_code(data)
+    interpret = partial(NewSchema, data, needs, precedent, Aims(test_fraction, keep, code))
+    if code:
+        source: FileSource = PreparedSource(data, code, interpret, check)
+    else:
+        source = FileSource(data, interpret, check, holds_out=test_fraction > 0)
     if not source.scanned:
         needs.check_features(len(source.schema.features))
         needs.check_rows(source.count_up_to(needs.rows))
     return source
 
 
-def open_for_model(data: FilesData | BlobsData, schema: Schema) -> Source:
-    """The data as the model's own training data was read. Target and id are read if present."""
+def open_for_model(data: FilesData | BlobsData, schema: Schema, keep: Sequence[str] = ()) -> Source:
+    """The data as the model's own training data was read. Target and id are read if present.
+
+    This runs the model's `data.prepare`, so the caller must have the user's trust in it.
+    """
     if isinstance(data, BlobsData):
+        _refuse_keeping(keep)
         return _blobs_for_model(data, schema)
     from relight.data.file_source import FileSource
+    from relight.data.prepared import PreparedSource
     from relight.data.schema.stored_schema import StoredSchema
 
+    interpret = partial(StoredSchema, data, schema, keep)
+    if schema.prepare:
+        return PreparedSource(data, schema.prepare, interpret)
     names = {feature.column or feature.name for feature in schema.features}
-    return FileSource(data, partial(StoredSchema, data, schema), expected=names)
+    return FileSource(data, interpret, expected=names)
+
+
+def open_as_tables(data: DataSpec) -> Source:
+    """Every column as it is, for a model that is the user's own."""
+    from relight.data.file_source import FileSource
+    from relight.data.schema.whole_tables import WholeTables
+
+    if isinstance(data, BlobsData):
+        raise InputError("data.path: a model of your own needs files.")
+    return FileSource(data, partial(WholeTables, data))
+
+
+def prepare_code(data: DataSpec) -> Code | None:
+    if isinstance(data, BlobsData) or not data.prepare:
+        return None
+    file, name = split_reference(data.prepare, "data.prepare")
+    return read_code(Path(file), name, "data.prepare")
+
+
+def _refuse_keeping(keep: Sequence[str]) -> None:
+    if keep:
+        raise InputError("output.keep: generated rows have no columns to keep.")
 
 
 def _check_blobs(spec: BlobsData) -> None:
@@ -71,7 +116,11 @@ def _training_blobs(spec: BlobsData, needs: Needs) -> Blobs:
 
 def _blobs_for_model(spec: BlobsData, schema: Schema) -> Source:
     _check_blobs(spec)
-    if schema.sparse or any(feature.categories is not None for feature in schema.features):
+    if (
+        schema.prepare
+        or schema.sparse
+        or any(feature.categories is not None for feature in schema.features)
+    ):
         raise InputError("Blobs are dense numbers, but the model takes sparse or text columns.")
     if spec.n_features != len(schema.features):
         raise InputError(

@@ -1,9 +1,9 @@
 """The `[data]` table of a job."""
 
 import codecs
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from relight.core.credentials import Options, Url
 from relight.core.table import Table, choice
@@ -73,6 +73,19 @@ class FilesData(Table):
     )
     id: str | None = Field(None, description="A column to copy into the predictions.")
     test_fraction: TestFraction = None
+    time: str | None = Field(None, description="Hold out the latest rows by this column.")
+    group: str | None = Field(None, description="Hold out whole groups, such as customers.")
+    held_out: str | None = Field(None, description="Hold out the rows where this column is true.")
+    weight: str | None = Field(None, description="A column of row weights.")
+    prepare: str | None = Field(
+        None, description="FILE:NAME, a function from a frame to a frame of the same rows."
+    )
+    bad_rows: Annotated[Literal["error", "set-aside"], choice] = Field(
+        "error", description="set-aside gives a bad row no prediction, and lists it in rejected/."
+    )
+    max_bad_share: float = Field(
+        0.01, ge=0, le=1, description="The share of rows set aside above which the run fails."
+    )
     missing: Annotated[Literal["error", "drop", "fill"], choice] = Field(
         "error",
         description="What KMeans, PCA and neighbours do with missing and infinite values.",
@@ -121,6 +134,31 @@ class FilesData(Table):
     storage_options: Options = Field(
         {}, description="Arguments for the fsspec file system, such as endpoint_url."
     )
+
+    @property
+    def sets_aside(self) -> bool:
+        return self.bad_rows == "set-aside"
+
+    @property
+    def chooses_hold_out(self) -> bool:
+        return bool(self.time or self.group or self.held_out)
+
+    def reading_settings(self) -> dict[str, Any]:
+        """Those that are set, and that decide what a good row becomes. Code counts by its text."""
+        others = {"path", "test_fraction", "storage_options", "prepare"}
+        return self.model_dump(
+            exclude=others | {"bad_rows", "max_bad_share"}, exclude_defaults=True
+        )
+
+    @model_validator(mode="after")
+    def _one_hold_out(self) -> Self:
+        if self.time and self.group:
+            raise ValueError(
+                "give only one of time and group. To respect both, mark the rows for held_out"
+            )
+        if self.held_out and self.test_fraction == 0:
+            raise ValueError("held_out holds rows out, so test_fraction cannot be 0")
+        return self
 
     @field_validator("delimiter")
     @classmethod

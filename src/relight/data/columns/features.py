@@ -70,12 +70,23 @@ class FeatureReading:
             self.is_new |= bool(feature.offset or feature.form)
         return found
 
+    def as_time(self) -> Feature:
+        """How `data.time` is read: as dates, or as numbers that rise with time."""
+        name, kind = self.name, kind_of(self.profile)
+        if kind not in ("date", "number") and (self.whole or kind != "empty"):
+            raise InputError(f"data.time: column {name!r} holds neither dates nor numbers.")
+        if kind != "date":
+            return Feature(name=name, form=self.form)
+        self._clock()  # Stamps with and without a zone cannot be put in order.
+        order, zone = self._date_order(), self.spec.timezone
+        return Feature(name=name, part="days", date_order=order, timezone=zone, form=self.form)
+
     def _features(self) -> list[Feature] | str:
         name, profile, kind = self.name, self.profile, kind_of(self.profile)
         if kind == "list":
             if is_ragged(profile) and not self.spec.features:
                 return "lists of different lengths"
-            parts = range(list_width(name, profile))
+            parts = range(list_width(name, profile, commonest=self.spec.sets_aside))
             return [Feature(name=f"{name}_{i}", column=name, part=i) for i in parts]
         if kind == "unsupported":
             return "neither numbers, text nor dates"
@@ -88,7 +99,7 @@ class FeatureReading:
             return self._dates()
         if self.form and self.form.kind == "clock" and not (self.needs.trees or self.spec.features):
             return "times of day (data.features can name them, as hours)"
-        if self.whole:
+        if self.whole and not self.spec.sets_aside:
             check_values(name, profile, "number", OTHER_ROLE)
         return [Feature(name=name)]
 
@@ -121,7 +132,7 @@ class FeatureReading:
         name, profile = self.name, self.profile
         if not (self.needs.trees or self.spec.features):
             return "dates (data.features can name them, as days since 1970)"
-        if self.whole:
+        if self.whole and not self.spec.sets_aside:
             check_values(name, profile, "date", OTHER_ROLE)
         if (order := self._date_order()) is None:
             return 'dates with the day or the month first (set data.date_order to "dmy" or "mdy")'

@@ -106,7 +106,9 @@ def is_ragged(profile: Profile) -> bool:
     return len(lengths) > 2 or max(lengths) <= LONGEST_TAGS
 
 
-def list_width(name: str, profile: Profile) -> int:
+def list_width(name: str, profile: Profile, *, commonest: bool = False) -> int:
+    if commonest and profile.lengths:
+        return profile.lengths.most_common(1)[0][0]
     if len(profile.widths) > 1:
         (first, here), (second, there), *_ = profile.widths.items()
         what = f"Column {name!r}" if name else "The matrix"
@@ -136,6 +138,10 @@ def labels_of(profile: Profile, notation: Notation) -> Counter[str] | None:
 
 
 def mean_of(profile: Profile, part: int | None) -> float:
+    if part is not None and not isinstance(profile.bad, np.ndarray):
+        raise InputError(
+            "Lists of several lengths have no means to fill with. Set data.fill_value."
+        )
     bad, total = (
         (profile.bad, profile.total) if part is None else (profile.bad[part], profile.total[part])
     )

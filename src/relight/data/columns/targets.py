@@ -52,7 +52,7 @@ class TargetReading:
         self.notices: list[str] = []
         self.is_new = self.form is not None
         """Whether format 1 read it otherwise."""
-        self._any_case = False
+        self._any_case, self.unlabelled = False, 0
 
     def target(self) -> Target:
         name, profile, kind = self.name, self.profile, kind_of(self.profile)
@@ -60,7 +60,7 @@ class TargetReading:
         if kind in ("list", "unsupported"):
             raise InputError(f"data.target: column {name!r} holds neither numbers nor labels.")
         text = task != "regression" and self._holds_text()
-        if self.whole and not text:
+        if self.whole and not text and not self.spec.sets_aside:
             check_values(name, profile, "number", ", or name the column in data.categorical")
         rows: Counter[Any] | None = None
         if text or task == "classification" or (task is None and self._holds_class_numbers()):
@@ -77,6 +77,7 @@ class TargetReading:
             inferred = "regression" if classes is None else into
             self.notices.append(f"Inferred {inferred} from {name!r}; model.task overrides that.")
         if self.whole and known < profile.rows:
+            self.unlabelled = profile.rows - known
             self.notices.append(
                 f"{name!r} is missing in {profile.rows - known:,} of the rows{spelt}. "
                 "They get predictions, but never count as a class or a value."

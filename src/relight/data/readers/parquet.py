@@ -204,10 +204,10 @@ class ParquetPart(Part):
         findings = Findings(pieces=list(self.pieces))
         declared = {} if ask.thorough else self._finite_numbers(ask)
         rows = sum(piece.rows for piece in self.pieces)
+        first = self.pieces[0]
+        glance = min(first.rows, first.step, GLANCE_ROWS)
         for name, (kind, gaps) in declared.items():
             if is_list(kind):
-                first = self.pieces[0]
-                glance = min(first.rows, first.step, GLANCE_ROWS)
                 findings.observe_piece(first, glance, [name], ask, first.first_row)
             else:
                 narrow = kind == pa.float32() or kind.bit_width <= 16
@@ -216,6 +216,10 @@ class ParquetPart(Part):
                 findings.profiles[name] = Profile(
                     rows, rows - gaps, rows - gaps, bad=gaps, traits=traits
                 )
+        if ask.carried:  # Their types are all that matters, and the first rows show those.
+            only = Ask((), ask.notation, carried=ask.carried)
+            findings.observe_piece(first, glance, ask.carried, only, first.first_row)
+            ask = replace(ask, carried=())
         if rest := [name for name in ask.wanted if name not in declared]:
             for piece in self.pieces:
                 findings.observe_piece(piece, piece.rows, rest, ask, piece.first_row)

@@ -11,6 +11,7 @@ import pyarrow as pa
 from relight.core.arrays import dense
 from relight.core.errors import InputError
 from relight.data.base import Form
+from relight.data.columns.carried import profile_carried
 from relight.data.columns.profile import (
     Locate,
     Profile,
@@ -25,6 +26,8 @@ from relight.data.readers.files import DataFile
 Raw = dict[str, Any]
 """Arrow arrays by column name, and under `MATRIX` a NumPy or CSR matrix."""
 
+REASON = "\0reason"
+"""In a `Raw` with rows that could not be parsed: why, and null for the other rows."""
 STEP_BYTES = 16 * 2**20
 """About how much a reader decodes at a time."""
 PART_BYTES = 16 * STEP_BYTES
@@ -48,11 +51,14 @@ class Ask:
     forms: Mapping[str, Form] = field(default_factory=dict)
     takes_gaps: bool = False
     """No message will need the place of a missing number, so a count of them is enough."""
+    carried: tuple[str, ...] = ()
+    """Columns that are needed as they are."""
+    untyped: bool = False
 
     @property
     def wanted(self) -> tuple[str, ...]:
-        extra = () if self.id is None or self.id in self.columns else (self.id,)
-        return self.columns + extra
+        extra = () if self.id is None else (self.id,)
+        return tuple(dict.fromkeys(self.columns + extra + self.carried))
 
 
 class Piece(ABC):
@@ -64,6 +70,13 @@ class Piece(ABC):
     def decimal_commas(self) -> frozenset[str]:
         """The columns that have them."""
         return frozenset()
+
+    def broken_rows(self) -> Sequence[tuple[int, str]]:
+        """Those that could not be parsed, and that it gives as empty, each with the reason."""
+        return ()
+
+    def place(self, row: int) -> object:
+        return f"{self.file}, row {getattr(self, 'first_row', 0) + row:,}"
 
     def concurrent(self) -> bool:
         """Whether it can be read while the pieces before it still are."""
@@ -81,7 +94,11 @@ class Piece(ABC):
         """The same, with the columns that the file's folders give, and those that it lacks."""
         given = constant_columns(self.file, columns)
         for raw in self.own_columns(start, stop, [name for name in columns if name not in given]):
-            yield with_constants(raw, given, row_count(raw) if raw else stop - start)
+            raw = with_constants(raw, given, rows := row_count(raw) if raw else stop - start)
+            if broken := dict(self.broken_rows()):
+                raw[REASON] = pa.array(map(broken.get, range(start, start + rows)), pa.string())
+            start += rows
+            yield raw
 
 
 @dataclass
@@ -89,6 +106,7 @@ class Findings:
     pieces: list[Piece] = field(default_factory=list)
     profiles: dict[str, Profile] = field(default_factory=dict)
     ids: Profile = field(default_factory=Profile)
+    carried: dict[str, Profile] = field(default_factory=dict)
     notices: list[str] = field(default_factory=list)
     span: tuple[int, int] | None = None
     """For a part of a text file: the bytes at which it really began and ended."""
@@ -109,7 +127,12 @@ class Findings:
 
         found = {name: profile(name) for name in ask.columns if name in raw}
         ids = profile_ids(raw[ask.id]) if ask.id is not None and ask.id in raw else Profile()
-        self.add(Findings(profiles=found, ids=ids))
+        carried = {
+            name: profile_carried(raw[name], name, notation, locate, untyped=ask.untyped)
+            for name in ask.carried
+            if name in raw
+        }
+        self.add(Findings(profiles=found, ids=ids, carried=carried))
         return found
 
     def observe_piece(
@@ -124,10 +147,11 @@ class Findings:
         self.pieces += other.pieces
         self.notices += other.notices
         self.ids.add(other.ids)
-        for name, profile in other.profiles.items():
-            if name not in self.profiles:
-                self.profiles[name] = Profile()
-            self.profiles[name].add(profile)
+        for ours, theirs in ((self.profiles, other.profiles), (self.carried, other.carried)):
+            for name, profile in theirs.items():
+                if name not in ours:
+                    ours[name] = Profile()
+                ours[name].add(profile)
 
 
 class Part(ABC):
@@ -178,6 +202,10 @@ class Layout:
     """See `Schema.new_readings`."""
     decimal_marks: set[str] | None = None
     """For text files: those that the first rows prove."""
+
+    @property
+    def untyped(self) -> bool:
+        return self.decimal_marks is not None
 
     @property
     def all_columns(self) -> list[str]:

@@ -27,6 +27,7 @@ from relight.data.schema.hashing import (
     sum_runs,
 )
 from relight.data.schema.roles import Origin
+from relight.data.schema.screening import Reasons
 from relight.data.spec import DateOrder
 
 
@@ -50,6 +51,18 @@ class Input:
         """A vector or a matrix, with a row for each of the column's."""
         return values.as_numbers(column, self.column, notation)
 
+    def screened(self, column: Any, notation: Notation, reasons: Reasons) -> Any:
+        """Notes the cells that `encode` cannot read. It can take the column that this returns."""
+        if self.form:
+            misfits = read_form(column, self.form, self.column, notation)[1]
+            reasons.note(misfits, self.column, column, "has another form than the rest")
+        elif values.is_text(values.plain(column).type):
+            text = values.without(values.as_text(column), notation.missing_numbers())
+            unread = np.isnan(self.encode(column, notation).reshape(len(text), -1)[:, 0])
+            what = "date" if isinstance(self, DateInput) else "number"
+            reasons.note(unread & np.asarray(text.is_valid()), self.column, column, f"is no {what}")
+        return column
+
     @cached_property
     def weights(self) -> Hashes:
         return hash_range(0, self.width, self.salt) | np.uint64(1)
@@ -64,6 +77,9 @@ class Input:
 class CategoryInput(Input):
     categories: pa.Array
     any_case: bool
+
+    def screened(self, column: Any, notation: Notation, reasons: Reasons) -> Any:
+        return column
 
     def encode(self, column: Any, notation: Notation) -> Any:
         return codes_of(column, self.categories, self.column, notation, any_case=self.any_case)
@@ -91,6 +107,18 @@ class DateInput(Input):
 class MatrixInput(Input):
     picks: NDArray[np.int32] | None
     """None takes the first `width` columns."""
+
+    def screened(self, column: Any, notation: Notation, reasons: Reasons) -> Any:
+        if not isinstance(column, pa.Array) or pa.types.is_null(column.type):
+            return column
+        lists = (
+            self.meant(super().screened(column, notation, reasons), notation)[0]
+            if self.form
+            else column
+        )
+        odd = ~np.isin(values.list_lengths(lists), (0, self.width))
+        reasons.note(odd, self.column, column, f"is no list of {self.width:,} numbers")
+        return column.take(pa.array(np.arange(len(odd)), mask=odd)) if odd.any() else column
 
     def encode(self, column: Any, notation: Notation) -> Any:
         if isinstance(column, pa.Array):

@@ -46,5 +46,10 @@ def describe(
                 kind = f"{len(schema.target.classes):,} classes"
         elif name == binding.id:
             role = "id"
+        elif name == binding.weight:
+            role = "weight"
+        if name in binding.hold_out.values():
+            role = "feature, and chooses" if name in features else "chooses"
+            role += " the held-out rows"
         columns.append(Column(name, kind, role))
     return columns

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from relight.core.arrays import array_module, module_for, to_host
@@ -23,8 +24,10 @@ from relight.data.readers.pieces import Raw, row_count
 from relight.data.schema.assembly import hash_rows, is_finite, launching, place
 from relight.data.schema.column_encoders import CategoryInput, Input, inputs_for
 from relight.data.schema.hashing import Hashes, hash_range, hash_text, scramble, to_fraction
+from relight.data.schema.hold_out import split_of, weights_of
 from relight.data.schema.missing import missing_error
 from relight.data.schema.new_schema import Understanding
+from relight.data.schema.screening import Reasons, reasons_column
 
 Steps = Iterable[tuple[Raw, frozenset[str]]]
 """Consecutive rows, each with its columns that have decimal commas."""
@@ -36,6 +39,8 @@ class _Step:
     ids: pa.Array | None
     sparse: Any = None
     finite: bool = False
+    carried: pa.Table | None = None
+    reasons: pa.Array | None = None
 
 
 class Encoder:
@@ -52,6 +57,12 @@ class Encoder:
         self.classes = (
             None if classes is None else pa.array(classes, None if classes else pa.string())
         )
+        self.carrier, self.sets_aside = understood.carrier, understood.sets_aside
+        self.weight, self.hold_out, self.splitters = (
+            binding.weight,
+            schema.hold_out,
+            binding.hold_out,
+        )
         self.any_case = bool(schema.target and schema.target.any_case)
         self.target_form = schema.target.form if schema.target else None
         offsets = np.array([feature.offset for feature in schema.features])
@@ -65,7 +76,8 @@ class Encoder:
 
     @property
     def columns(self) -> list[str]:
-        extra = filter(None, (self.target, self.id))
+        named = filter(None, (self.target, self.id, self.weight))
+        extra = [*named, *self.splitters.values(), *self.carrier.types]
         return list(dict.fromkeys([*(entry.column for entry in self.inputs), *extra]))
 
     def encode(self, feeds: Sequence[Feed], start: int, device: Device, *, split: bool) -> Batch:
@@ -77,6 +89,7 @@ class Encoder:
             xp.empty((0 if self.sparse else rows, self.width), self.dtype),
             target=np.empty(rows) if self.target else None,
             split=np.empty(rows) if split else None,
+            weight=np.empty(rows) if self.weight else None,
         )
         filled = threads.map(
             lambda at: self._fill(whole, edges[at], feeds[at][1]), range(len(feeds))
@@ -84,15 +97,22 @@ class Encoder:
         steps = [step for feed in filled for step in feed]
         features = self._stack([step.sparse for step in steps]) if self.sparse else whole.features
         ids = [step.ids for step in steps] or [pa.array([], self.id_type)]
-        usable = None
+        usable = reasons = None
+        if self.sets_aside and steps:
+            reasons = pa.concat_arrays([step.reasons for step in steps])
         if not all(step.finite for step in steps):
             with launching(features):
-                usable = self._handle_missing(features, start)
+                usable, reasons = self._handle_missing(features, start, reasons)
+        if reasons is not None and reasons.null_count < rows:
+            usable = np.asarray(reasons.is_null()) & (True if usable is None else usable)
+        carried = [step.carried for step in steps if step.carried is not None]
         return replace(
             whole,
             features=features,
             ids=pa.concat_arrays(ids) if self.id else None,
             usable=usable,
+            carried=pa.concat_tables(carried) if carried else None,
+            reasons=reasons,
         )
 
     @np.errstate(over="ignore", invalid="ignore")  # What overflows counts as infinite.
@@ -101,8 +121,13 @@ class Encoder:
         for raw, commas in steps:
             notation = replace(self.notation, comma_columns=commas)
             span = slice(at, at := at + row_count(raw))
+            first, reasons = batch.start + span.start, Reasons(raw)
+            carried = self.carrier.table(raw, notation, reasons) if self.carrier.types else None
+            if self.sets_aside:
+                raw = self._screened(raw, notation, reasons)
             encoded = [each.encode(*each.meant(raw[each.column], notation)) for each in self.inputs]
             step, out = _Step(self._ids(raw[self.id]) if self.id else None), batch.features[span]
+            step.carried, step.reasons = carried, reasons.as_column() if self.sets_aside else None
             if self.sparse:
                 step.sparse = self._as_csr(encoded)
             else:
@@ -111,12 +136,33 @@ class Encoder:
             if self.target and batch.target is not None:
                 batch.target[span] = self._target(raw[self.target], notation)
             if batch.split is not None:
-                first, stop = batch.start + span.start, batch.start + span.stop
+                stop = batch.start + span.stop
                 batch.split[span] = to_fraction(
                     self._hashes(first, stop, raw, encoded, out, notation)
                 )
+            self._weigh_and_split(batch, span, raw, notation, step.reasons)
             done.append(step)
         return done
+
+    def _screened(self, raw: Raw, notation: Notation, reasons: Reasons) -> Raw:
+        inputs = list(self.inputs)
+        if self.target and (self.classes is None or not values.is_text(self.classes.type)):
+            inputs.append(Input(self.target, 0, 1, 0, self.target_form))
+        return raw | {
+            each.column: each.screened(raw[each.column], notation, reasons) for each in inputs
+        }
+
+    def _weigh_and_split(
+        self, batch: Batch, span: slice, raw: Raw, notation: Notation, reasons: pa.Array | None
+    ) -> None:
+        first = batch.start + span.start
+        unused = np.zeros(0, bool) if reasons is None else np.asarray(reasons.is_valid())
+        if self.weight and batch.weight is not None:
+            batch.weight[span] = weights_of(raw[self.weight], self.weight, notation, first, unused)
+        if self.hold_out and batch.split is not None:
+            batch.split[span] = split_of(
+                self.hold_out, self.splitters, raw, batch.split[span], notation, first, unused
+            )
 
     def _shifted(self, entry: Input, part: Any) -> tuple[int, Any]:
         offsets = self.offsets.get(entry.first)
@@ -176,29 +222,37 @@ class Encoder:
             np.copyto(hashes, hash_text(text), where=np.asarray(text.is_valid()))
         return hashes
 
-    def _handle_missing(self, features: Any, start: int) -> NDArray[np.bool_] | None:
-        """Applies the schema's policy in place, and returns the usable rows if any are not."""
+    def _handle_missing(
+        self, features: Any, start: int, reasons: pa.Array | None
+    ) -> tuple[NDArray[np.bool_] | None, pa.Array | None]:
+        """Applies the schema's policy in place. Returns the usable rows, and all the reasons."""
         numbers = features.data if self.sparse else features
         xp = array_module(numbers)
         bad = ~xp.isfinite(numbers)
         if self.sparse and not bad.any():
-            return None
+            return None, reasons
         if self.missing == "fill":
             xp.copyto(
                 numbers,
                 self.fills[features.indices] if self.sparse else xp.asarray(self.fills),
                 where=bad,
             )
-            return None
+            return None, reasons
         xp.copyto(numbers, xp.nan, where=bad)
         if self.missing == "keep":
-            return None
+            return None, reasons
         if self.sparse:
             bad = type(features)((bad, features.indices, features.indptr), features.shape)
         by_column, by_row = (np.asarray(to_host(bad.sum(axis=axis))).ravel() for axis in (0, 1))
         if self.missing == "drop":
-            return np.asarray(by_row == 0)
+            return np.asarray(by_row == 0), reasons
         names = zlib.decompress(self.packed_names).decode().split("\0")
+        if reasons is not None:
+            rows = np.flatnonzero(by_row)
+            columns = np.asarray(to_host(bad[xp.asarray(rows)].argmax(axis=1))).ravel()
+            why = (f"Column {names[at]!r} is missing or infinite." for at in columns)
+            found = reasons_column(dict(zip(rows.tolist(), why, strict=True)), len(reasons))
+            return None, pc.coalesce(reasons, found)
         first, last = start + np.flatnonzero(by_row)[[0, -1]]
         counts = dict(zip(names, by_column.tolist(), strict=True))
         raise missing_error(counts, f", in rows {first:,} to {last:,} alone")

@@ -6,13 +6,14 @@ from relight.data.columns.kinds import bad_count
 from relight.data.columns.profile import Profile
 from relight.data.names import listed
 from relight.data.schema.roles import Binding
+from relight.data.spec import FilesData
 
 
 def missing_notices(
-    schema: Schema, binding: Binding, profiles: dict[str, Profile], *, whole: bool
+    schema: Schema, binding: Binding, profiles: dict[str, Profile], spec: FilesData, *, whole: bool
 ) -> list[str]:
     """Raises instead if the schema allows no missing values."""
-    if not whole:
+    if not whole or (spec.sets_aside and schema.missing == "error"):
         return []
     if schema.missing == "keep":
         infinite = dict.fromkeys(name for name, _ in binding.origins if profiles[name].infinite)

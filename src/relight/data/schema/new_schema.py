@@ -1,11 +1,13 @@
 """From the profiles of its columns to the schema of a data set."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from relight.core.code import Code
 from relight.core.errors import InputError
-from relight.data.base import Column, Feature, Form, Schema, Target
+from relight.data.base import Column, Feature, Form, HoldOut, Schema, Target
 from relight.data.columns.features import FeatureReading
 from relight.data.columns.forms import NEARLY_ALL, form_of_date_numbers, form_of_text
 from relight.data.columns.kinds import FEW_LABELS, check_form, kind_of, mean_of
@@ -18,9 +20,10 @@ from relight.data.limits import MAX_FEATURES, check_limit
 from relight.data.names import MATRIX, listed, loose
 from relight.data.needs import Needs
 from relight.data.readers.pieces import Ask, Findings, Layout
+from relight.data.schema.carrier import Carrier, copying
 from relight.data.schema.description import describe
 from relight.data.schema.missing import missing_notices
-from relight.data.schema.roles import Binding, Origin, assign_roles
+from relight.data.schema.roles import Binding, Origin, assign_roles, kept_columns
 from relight.data.spec import FilesData
 
 
@@ -30,17 +33,32 @@ class Understanding:
     binding: Binding
     notices: list[str] = field(default_factory=list)
     columns: list[Column] = field(default_factory=list)
+    carrier: Carrier = field(default_factory=Carrier)
+    sets_aside: bool = False
+    unlabelled: int = 0
+
+
+@dataclass(frozen=True)
+class Aims:
+    """What a job asks of its data, beside the `[data]` table."""
+
+    test_fraction: float = 0.0
+    keep: Sequence[str] = ()
+    prepare: Code | None = None
 
 
 class NewSchema:
     """Decides how training data becomes a matrix."""
 
     def __init__(
-        self, spec: FilesData, needs: Needs, precedent: Schema | None, layout: Layout
+        self, spec: FilesData, needs: Needs, precedent: Schema | None, aims: Aims, layout: Layout
     ) -> None:
         """`precedent` is the champion's schema, which settles what tonight's data leaves open."""
         self.spec, self.needs, self.precedent, self.layout = spec, needs, precedent, layout
-        self.roles = roles = assign_roles(spec, layout, str(layout.file))
+        self.roles = roles = assign_roles(spec, layout, str(layout.file), trees=needs.trees)
+        self.aims, self._kept = aims, kept_columns(aims.keep, layout, str(layout.file))
+        time = [roles.special["time"]] if "time" in roles.special else []
+        others = [name for key, name in roles.special.items() if key != "time"]
         self.notation = Notation(tuple(spec.missing_values), spec.default_missing)
         self._formless = set(roles.categorical | roles.numeric)
         self._before: dict[str, list[Feature]] = {}
@@ -51,12 +69,14 @@ class NewSchema:
         if self.needs.trees and 0 < len(layout.matrix_names) <= WIDEST_SAMPLED:
             doubted.add(MATRIX)
         self.ask = Ask(
-            columns=(*roles.candidates, *target),
+            columns=tuple(dict.fromkeys([*roles.candidates, *target, *time])),
             notation=self.notation,
             labelled=roles.categorical.union(target),
             id=roles.id,
             thorough=not self.needs.trees and spec.missing == "fill" and spec.fill_value is None,
-            doubted=frozenset(doubted),
+            doubted=frozenset(doubted.union(time)),
+            carried=tuple(dict.fromkeys(self._kept + others)),
+            untyped=layout.untyped,
             takes_gaps=self.needs.trees,
         )
 
@@ -98,7 +118,7 @@ class NewSchema:
     def understand(self, findings: Findings, *, whole: bool) -> Understanding:
         """`whole` says that the findings cover every row, so that doubts become errors."""
         spec, roles, layout, profiles = self.spec, self.roles, self.layout, findings.profiles
-        for name, form in self.ask.forms.items() if whole else ():
+        for name, form in self.ask.forms.items() if whole and not spec.sets_aside else ():
             check_form(name, profiles[name], form, ", or name the column in data.categorical, "
                        "data.numeric or data.exclude")  # fmt: skip
         found, new_readings = self._features_by_column(profiles, whole)
@@ -133,21 +153,44 @@ class NewSchema:
             missing_values=spec.missing_values,
             default_missing=spec.default_missing,
             new_readings=new_readings + roles.new_readings,
+            hold_out=self._hold_out(profiles, whole),
+            weight=roles.special.get("weight"),
+            prepare=self.aims.prepare,
         )
         if schema.missing == "fill":
             for feature, (name, part) in zip(features, origins, strict=True):
                 feature.fill = spec.fill_value
                 if feature.fill is None and whole:
                     feature.fill = mean_of(profiles[name], part if isinstance(part, int) else None)
+        unlabelled = 0
         if roles.target:
             reading = self._target_reading(roles.target, profiles[roles.target], whole)
             schema.target = reading.target()
             schema.new_readings += [roles.target] * (reading.is_new and self.needs.supervised)
-            notices += reading.notices
-        binding = Binding(origins, roles.target, roles.id)
-        notices += missing_notices(schema, binding, profiles, whole=whole)
+            notices, unlabelled = notices + reading.notices, reading.unlabelled
+        binding = Binding(origins, roles.target, roles.id, weight=schema.weight)
+        binding.hold_out = (
+            {name: name for name in schema.hold_out.columns} if schema.hold_out else {}
+        )
+        notices += missing_notices(schema, binding, profiles, spec, whole=whole)
         columns = describe(layout, schema, binding, profiles, left_out)
-        return Understanding(schema, binding, notices, columns)
+        carrier = copying(self._kept, findings.carried)
+        return Understanding(
+            schema, binding, notices, columns, carrier, spec.sets_aside, unlabelled
+        )
+
+    def _hold_out(self, profiles: dict[str, Profile], whole: bool) -> HoldOut | None:
+        if not self.spec.chooses_hold_out:
+            return None
+        special, time = self.roles.special, None
+        if name := special.get("time"):
+            time = self._reading(name, profiles[name], whole=whole).as_time()
+        return HoldOut(
+            fraction=self.aims.test_fraction,
+            flag=special.get("held_out"),
+            group=special.get("group"),
+            time=time,
+        )
 
     def _features_by_column(
         self, profiles: dict[str, Profile], whole: bool

@@ -1,6 +1,7 @@
 """Which columns a job names for what, and how a model's features are found in new data."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Protocol
@@ -42,9 +43,11 @@ class Roles:
     numeric: frozenset[str] = frozenset()
     saved_index: list[str] = field(default_factory=list)
     new_readings: list[str] = field(default_factory=list)
+    special: dict[str, str] = field(default_factory=dict)
+    """By key: the columns of data.time, data.group, data.held_out and data.weight."""
 
 
-def assign_roles(spec: FilesData, header: Header, where: str) -> Roles:
+def assign_roles(spec: FilesData, header: Header, where: str, *, trees: bool) -> Roles:
     names = Names([*header.all_columns, *header.matrix_names], where)
     target = names.spelling(spec.target, "data.target") if spec.target else None
     id_column = names.spelling(spec.id, "data.id") if spec.id else None
@@ -55,6 +58,9 @@ def assign_roles(spec: FilesData, header: Header, where: str) -> Roles:
     if both := numeric & categorical:
         raise InputError(f"{listed(sorted(both))} cannot be in data.numeric and data.categorical.")
     roles = Roles(target, id_column, categorical=categorical, numeric=numeric)
+    for key in ("time", "group", "held_out", "weight"):
+        if given := getattr(spec, key):
+            roles.special[key] = names.spelling(given, f"data.{key}")
     if header.carried_id and not id_column and header.carried_id not in {target, *excluded}:
         roles.id = id_column = header.carried_id
         roles.new_readings.append(id_column)
@@ -65,6 +71,8 @@ def assign_roles(spec: FilesData, header: Header, where: str) -> Roles:
             raise InputError(f"{target!r} is data.target, so it cannot be in data.features too.")
     else:
         chosen = [name for name in pool if name not in (target, id_column)]
+        # Trees still learn from a time's hour and weekday.
+        excluded.update(name for key, name in roles.special.items() if key != "time" or not trees)
         if not header.matrix_names:
             roles.saved_index = [name for name in chosen if is_saved_index(name, header)]
         else:
@@ -96,6 +104,14 @@ class Binding:
     id: str | None
     width: dict[str, int] = field(default_factory=dict)
     """How many numbers a row of each list column must have."""
+    weight: str | None = None
+    hold_out: dict[str, str] = field(default_factory=dict)
+    """Its spelling of each column that chooses the held-out rows."""
+
+
+def kept_columns(keep: Sequence[str], header: Header, where: str) -> list[str]:
+    names = Names([*header.all_columns, *header.matrix_names], where)
+    return list(dict.fromkeys(names.spelling(name, "output.keep") for name in keep))
 
 
 def bind(schema: Schema, header: Header, where: str, id_column: str | None = None) -> Binding:

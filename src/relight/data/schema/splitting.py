@@ -26,6 +26,7 @@ def steadiest_split(findings: Findings, understood: Understanding) -> tuple[Spli
     if findings.pieces[0].slow_to_start():
         return "id" if understood.schema.id else "content", False
     trial = FileDataset(findings, understood)
+    trial.encoder.hold_out = None
     trial.encoder.missing, trial.encoder.split_by = "keep", "content"
     rows = min(SAMPLE_ROWS, int(SAMPLE_BYTES / trial.row_bytes) + 1)
     batch = trial.block(0, rows).read(split=True)

@@ -1,25 +1,38 @@
 """Checking new data against the schema that a model was trained with."""
 
+from collections.abc import Sequence
+from typing import Literal
+
 from relight.core.errors import InputError
 from relight.data.base import Feature, Schema
 from relight.data.columns.kinds import check_form, check_values, date_order, labels_of, list_width
 from relight.data.columns.labels import alike_labels
 from relight.data.columns.profile import Profile
 from relight.data.columns.values import Notation
-from relight.data.names import listed
+from relight.data.names import Names, listed
 from relight.data.readers.pieces import Ask, Findings, Layout
+from relight.data.schema.carrier import copying
 from relight.data.schema.description import describe
 from relight.data.schema.missing import missing_notices
 from relight.data.schema.new_schema import Understanding
-from relight.data.schema.roles import bind
+from relight.data.schema.roles import bind, kept_columns
 from relight.data.spec import FilesData
 
 
 class StoredSchema:
-    def __init__(self, spec: FilesData, schema: Schema, layout: Layout) -> None:
+    def __init__(
+        self, spec: FilesData, schema: Schema, keep: Sequence[str], layout: Layout
+    ) -> None:
         self.spec, self.layout = spec, layout
         self.schema = schema = _overridden(schema, spec)
         self.binding = binding = bind(schema, layout, str(layout.file), spec.id)
+        names = Names([*layout.all_columns, *layout.matrix_names], str(layout.file))
+        binding.weight = names.spelling(spec.weight, "data.weight") if spec.weight else None
+        for name in schema.hold_out.columns if schema.hold_out else ():
+            if names.find(name) is not None:
+                binding.hold_out[name] = names.spelling(name)
+        self._kept = kept_columns(keep, layout, str(layout.file))
+        carried = [*self._kept, *binding.hold_out.values(), *filter(None, [binding.weight])]
         self.notation = Notation(tuple(schema.missing_values), schema.default_missing)
         columns = tuple(
             dict.fromkeys([*(name for name, _ in binding.origins), *filter(None, [binding.target])])
@@ -41,6 +54,8 @@ class StoredSchema:
             frozenset(forms),
             forms,
             takes_gaps=schema.missing == "keep",
+            carried=tuple(dict.fromkeys(carried)),
+            untyped=layout.untyped,
         )
 
     def asks_again(self, findings: Findings) -> bool:
@@ -49,7 +64,8 @@ class StoredSchema:
     def understand(self, findings: Findings, *, whole: bool) -> Understanding:
         binding, profiles = self.binding, findings.profiles
         features, notices = [], []
-        for name, form in self._formed.items():
+        lenient = self.spec.sets_aside
+        for name, form in self._formed.items() if not lenient else ():
             check_form(name, profiles[name], form, "")
         for feature, (name, part) in zip(self.schema.features, binding.origins, strict=True):
             profile = profiles[name]
@@ -58,19 +74,25 @@ class StoredSchema:
             elif isinstance(part, str):
                 feature = self._dated(feature, name, profile, whole)
             elif part is None and whole:
-                check_values(name, profile, "number", "")
+                self._check_values(name, profile, "number")
             features.append(feature)
         for name, width in binding.width.items():
             profile = profiles[name]
-            if (found := list_width(name, profile) or min(1, profile.present)) not in (0, width):
+            if (
+                found := list_width(name, profile, commonest=lenient) or min(1, profile.present)
+            ) not in (0, width):
                 raise InputError(
                     f"Column {name!r} has {found:,} numbers a row, but the model takes {width:,}."
                 )
         schema = self.schema.model_copy(update={"features": features, "id": binding.id})
-        notices += missing_notices(schema, binding, profiles, whole=whole)
-        return Understanding(
-            schema, binding, notices, describe(self.layout, schema, binding, profiles, {})
-        )
+        notices += missing_notices(schema, binding, profiles, self.spec, whole=whole)
+        columns = describe(self.layout, schema, binding, profiles, {})
+        carrier = copying(self._kept, findings.carried)
+        return Understanding(schema, binding, notices, columns, carrier, lenient)
+
+    def _check_values(self, name: str, profile: Profile, kind: Literal["number", "date"]) -> None:
+        if not self.spec.sets_aside or profile.widths or "other" in profile.traits:
+            check_values(name, profile, kind, ', or set data.bad_rows = "set-aside"')
 
     def _unseen(self, name: str, profile: Profile, feature: Feature) -> list[str]:
         if profile.widths or "other" in profile.traits:
@@ -85,7 +107,7 @@ class StoredSchema:
     def _dated(self, feature: Feature, name: str, profile: Profile, whole: bool) -> Feature:
         order = date_order(profile, self.spec.date_order or feature.date_order)
         if whole:
-            check_values(name, profile, "date", "")
+            self._check_values(name, profile, "date")
             if order is None:
                 raise InputError(
                     f"Column {name!r} may have the day or the month first. "

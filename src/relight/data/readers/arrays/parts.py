@@ -57,6 +57,9 @@ class ArrayRows(Piece, Part):
     rows: int
     by_rows: bool
 
+    def place(self, row: int) -> object:
+        return f"{self.file}, row {self.first + row:,}"
+
     def slow_to_start(self) -> bool:
         return not self.by_rows
 
@@ -101,7 +104,8 @@ class ArrayRows(Piece, Part):
         if wanted:
             findings.observe_piece(self, self.rows, wanted, ask, self.first)
         if not thorough:
-            findings.profiles[MATRIX] = self._declared()
+            declared = findings.profiles[MATRIX] = self._declared()
+            findings.carried[MATRIX] = Profile(1, stored=8 * max(declared.widths))
         return findings
 
     def sample(self, ask: Ask, rows: int) -> Findings:

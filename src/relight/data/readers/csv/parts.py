@@ -142,6 +142,7 @@ class CsvPart(Part):
         given = constant_columns(self.file, ask.wanted)
         at = {name: names.position(name) for name in ask.wanted if name not in given}
         as_text = {i for name, i in at.items() if name in ask.labelled or name == ask.id}
+        as_text |= {at[name] for name in ask.carried if name in at}
         numbers = frozenset() if ask.thorough or ask.notation.missing_values else self.numbers
         numbers -= {i for name, i in at.items() if name in ask.doubted}
         parsed, regular = self.table.parse_typed(data, begin, numbers - as_text, ask.notation), True
@@ -155,7 +156,7 @@ class CsvPart(Part):
             return None
         end = begin + len(data)
         locate = partial(Place, self.table, begin, 0, end=end)
-        used = {name: at[name] for name in ask.columns if name in at}
+        used = {name: at[name] for name in (*ask.columns, *ask.carried) if name in at}
         read = {name: parsed[i] for name, i in at.items()}
         commas = comma_columns(
             {name: (read[name], self.marks.get(i)) for name, i in used.items() if i in columns},
@@ -169,11 +170,16 @@ class CsvPart(Part):
         for name in clean:
             _count(counted.setdefault(name, Profile(traits={"wide"})), read[name], locate)
         plain = {
-            i for name, i in used.items() if i not in columns or "plain" in profiles[name].traits
+            i
+            for name, i in used.items()
+            if i not in as_text and (i not in columns or "plain" in profiles[name].traits)
         }
-        numbers = _shared(frozenset(plain - as_text))
+        numbers = _shared(frozenset(plain))
+        broken = () if regular else self.table.ragged_rows(data, begin)
         findings.pieces.append(
-            piece := CsvPiece(self.table, self.file, begin, end, rows, regular, commas, numbers)
+            piece := CsvPiece(
+                self.table, self.file, begin, end, rows, regular, commas, numbers, broken
+            )
         )
         scanned.keep(piece, read)
         return columns, {used[name] for name in commas}, locate(rows - 1)
@@ -225,7 +231,7 @@ def inspect_text(text: TextFile, size: int, spec: FilesData) -> Layout:
     file = text.file
     if (dialect := sniff(text, spec)) is None:
         return Layout(file, "CSV", [], 0, [])
-    table = Table(text, dialect, spec.short_rows == "pad")
+    table = Table(text, dialect, spec.short_rows == "pad", spec.sets_aside)
     with closing(text.chunks(dialect.begin)) as stream:
         chunks = _without_footer(stream, spec.skip_footer or 0)
         sample = next(table.cut(chunks, dialect.begin, None, SAMPLE_BYTES), b"")

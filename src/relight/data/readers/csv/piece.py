@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from relight.data.columns.values import Notation
 from relight.data.names import Names
-from relight.data.readers.csv.rows import Table
+from relight.data.readers.csv.rows import Place, Table
 from relight.data.readers.files import DataFile
 from relight.data.readers.parsed import scanned
 from relight.data.readers.pieces import Piece, Raw
@@ -23,6 +23,14 @@ class CsvPiece(Piece):
     comma_columns: frozenset[str]
     plain_numbers: frozenset[int] = frozenset()
     """The columns that the parser can convert by itself."""
+
+    broken: tuple[tuple[int, str], ...] = ()
+
+    def broken_rows(self) -> Sequence[tuple[int, str]]:
+        return self.broken
+
+    def place(self, row: int) -> object:
+        return Place(self.table, self.begin, 0, row, self.end)
 
     def decimal_commas(self) -> frozenset[str]:
         return self.comma_columns

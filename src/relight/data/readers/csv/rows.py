@@ -81,6 +81,7 @@ class Table:
     text: TextFile
     dialect: Dialect
     pad_short_rows: bool
+    empties_ragged_rows: bool = False
 
     @property
     def file(self) -> DataFile:
@@ -245,7 +246,22 @@ class Table:
                 return columns, True
         return [column.filter(pc.invert(dropped)) for column in columns], False
 
-    def rows(self, data: bytes, begin: int) -> Iterator[tuple[int, list[str]]]:
+    def ragged_rows(self, data: bytes, begin: int) -> tuple[tuple[int, str], ...]:
+        """Those that `rows` gives as empty, each with the reason."""
+        if not self.empties_ragged_rows:
+            return ()
+        cells: dict[int, int] = {}
+        lines = [line for line, _ in self.rows(data, begin, cells)]
+        count = len(self.dialect.names)
+        return tuple(
+            (row, f"The line has {cells[line]} cells where the table has {count}.")
+            for row, line in enumerate(lines)
+            if line in cells
+        )
+
+    def rows(
+        self, data: bytes, begin: int, ragged: dict[int, int] | None = None
+    ) -> Iterator[tuple[int, list[str]]]:
         """Slow but thorough: each row's cells, after the number of lines before it."""
         dialect, count = self.dialect, len(self.dialect.names)
         header = [_as_written(name) for name in dialect.names] if dialect.has_header else None
@@ -261,7 +277,11 @@ class Table:
             if not (any(cells) or len(cells) == count == 1) or cells[:count] == header:
                 continue
             if any(cells[count:]) or (len(cells) < count and not self.pad_short_rows):
-                raise BadLineError(Place(self, begin, line), self._ragged(len(cells)))
+                if not self.empties_ragged_rows:
+                    raise BadLineError(Place(self, begin, line), self._ragged(len(cells)))
+                if ragged is not None:
+                    ragged[line] = len(cells)
+                cells = []
             yield line, cells + [""] * (count - len(cells))
 
     def _ragged(self, cells: int) -> str:

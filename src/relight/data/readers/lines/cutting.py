@@ -1,6 +1,6 @@
 """Cutting a text file into runs of whole lines."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -21,6 +21,7 @@ class Span:
     begin: int
     end: int
     rows: int
+    broken: tuple[tuple[int, str], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,9 @@ class Lines(Run):
 
     def concurrent(self) -> bool:
         return self.text.seekable
+
+    def broken_rows(self) -> Sequence[tuple[int, str]]:
+        return self.span.broken
 
     def matrix_names(self) -> list[str]:
         return list(getattr(self.parse, "matrix_names", ()))

@@ -1,5 +1,6 @@
 """JSON Lines, through Arrow."""
 
+import json
 import re
 from dataclasses import dataclass
 from functools import lru_cache
@@ -33,9 +34,28 @@ def _read(data: bytes, schema: pa.Schema | None = None) -> pa.Table:
 @dataclass(frozen=True)
 class _Parser:
     schema: pa.Schema
+    lenient: bool
 
     def __call__(self, data: bytes) -> Raw:
-        return columns_of(flattened(_read(data, self.schema)))
+        return columns_of(flattened(_read_around(data, self.schema, self.lenient)[0]))
+
+
+def _read_around(
+    data: bytes, schema: pa.Schema | None, lenient: bool
+) -> tuple[pa.Table, dict[int, str]]:
+    """`lenient` reads a line that is no JSON object as an empty one, and says why."""
+    try:
+        return _read(data, schema), {}
+    except ValueError:
+        if not lenient:
+            raise
+    lines, broken = [line for line in data.split(b"\n") if line.strip()], {}
+    for row, line in enumerate(lines):
+        try:
+            dict.keys(json.loads(line))
+        except (ValueError, TypeError, RecursionError):
+            lines[row], broken[row] = b"{}", f"The line is no JSON object: {line[:60]!r}"
+    return _read(b"\n".join(lines), schema), broken
 
 
 def _as_written(kind: pa.DataType) -> pa.DataType:
@@ -48,14 +68,14 @@ def _as_written(kind: pa.DataType) -> pa.DataType:
 
 
 @lru_cache(maxsize=32)
-def _survey(text: TextFile) -> tuple[pa.Schema, list[Span]]:
+def _survey(text: TextFile, lenient: bool) -> tuple[pa.Schema, list[Span]]:
     """A key may first appear on any line, so this reads them all."""
     schema, spans = pa.schema([]), []
     for begin, data in cut(text):
         if data.isspace():
             continue
         try:
-            table = _read(as_utf8(text, data))
+            table, broken = _read_around(as_utf8(text, data), None, lenient)
             found = pa.schema(_as_written(pa.struct(table.schema)))
             schema = pa.unify_schemas([schema, found], promote_options="permissive")
         except (ValueError, pa.ArrowTypeError) as error:
@@ -66,7 +86,7 @@ def _survey(text: TextFile) -> tuple[pa.Schema, list[Span]]:
                 ) from None
             raise bad_lines(text, begin, begin + len(data), error) from None
         check_limit(len(schema), MAX_COLUMNS, "keys", str(text.file))
-        spans.append(Span(begin, begin + len(data), len(table)))
+        spans.append(Span(begin, begin + len(data), len(table), tuple(broken.items())))
     return schema, spans
 
 
@@ -77,8 +97,8 @@ def inspect(file: DataFile, spec: FilesData) -> Layout:
         raise InputError(
             f"{file} is one JSON document. Save it as JSON Lines, with an object on each line."
         )
-    schema, spans = _survey(text)
+    schema, spans = _survey(text, spec.sets_aside)
     columns = named(flattened(schema.empty_table()).schema)
-    parts = parts_of(runs_of(text, spans, _Parser(schema))) if columns else []
+    parts = parts_of(runs_of(text, spans, _Parser(schema, spec.sets_aside))) if columns else []
     size = spans[-1].end if spans else 0
     return Layout(file, "JSON Lines", columns, sum(span.rows for span in spans), parts, size)

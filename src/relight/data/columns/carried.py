@@ -1,0 +1,94 @@
+"""Columns that pass through as they are: to the predictions, or to the user's own code."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from relight.core.arrays import dense
+from relight.data.columns import values
+from relight.data.columns.profile import Example, Locate, Profile
+from relight.data.columns.values import Notation
+
+NUMBER = r"(?i)^-?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
+CODE = r"^(0\d+|-?\d{16,})$"
+"""Digits that would lose something as a float."""
+FLAGS = pa.array(["true", "false"])
+
+
+def as_arrow(column: Any) -> pa.Array:
+    """A matrix becomes a column of lists."""
+    if isinstance(column, pa.Array):
+        return values.plain(column) if not pa.types.is_null(column.type) else column
+    matrix = np.ascontiguousarray(dense(column))
+    offsets = pa.array(np.arange(len(matrix) + 1) * matrix.shape[1], pa.int32())
+    return pa.ListArray.from_arrays(offsets, matrix.ravel())
+
+
+def profile_carried(
+    column: Any, name: str, notation: Notation, locate: Locate, *, untyped: bool
+) -> Profile:
+    """`stored` counts its bytes. `untyped` is for a format that holds only text."""
+    column = as_arrow(column)
+    profile = Profile(rows=len(column), stored=column.nbytes)
+    if not (untyped and values.is_text(column.type)):
+        profile.types = {column.type} - {pa.null()}
+        return profile
+    text = _digits(column, name, notation)
+    profile.present = len(text) - text.null_count
+    whole = values.cast_or_none(text, pa.int64())
+    if whole is not None and whole.cast(pa.string()).equals(text):
+        profile.numbers = profile.present
+        return profile
+    words = pc.invert(pc.match_substring_regex(text, NUMBER))
+    profile.numbers = words.false_count
+    profile.flags = pc.is_in(pc.ascii_lower(text), FLAGS).true_count
+    if profile.numbers and values.any_match(text, CODE):
+        profile.traits.add("leading zeros")
+    if profile.numbers and values.any_match(text.filter(pc.invert(words)), r"[^-\d]"):
+        profile.traits.add("fraction")
+    if words.true_count:
+        row = pc.index(words, True).as_py()
+        profile.examples["number"] = Example(str(column[row])[:60], locate(row))
+    return profile
+
+
+def type_of(profile: Profile, *, nearly: bool) -> pa.DataType:
+    """The one type for all chunks. `nearly` takes a rare word among numbers for a mistake."""
+    if profile.types:
+        try:
+            schemas = [pa.schema({"": kind}) for kind in sorted(profile.types, key=str)]
+            return pa.unify_schemas(schemas, promote_options="permissive")[0].type
+        except (pa.ArrowInvalid, pa.ArrowTypeError):
+            return pa.string()
+    words = profile.present - profile.numbers
+    if profile.present and profile.flags == profile.present:
+        return pa.bool_()
+    allowed = max(profile.numbers > 10, profile.present // 100) if nearly else 0
+    if words > allowed or "leading zeros" in profile.traits or not profile.present:
+        return pa.string()
+    # pandas has no gaps in integers, and would give each chunk its own type.
+    gaps = nearly and profile.present < profile.rows
+    return pa.float64() if gaps or "fraction" in profile.traits else pa.int64()
+
+
+def converted(
+    column: Any, name: str, kind: pa.DataType, notation: Notation
+) -> tuple[pa.Array, pa.Array | None]:
+    """The column in that type, and which of its cells were no numbers and became null."""
+    column = as_arrow(column)
+    if not values.is_text(column.type) or values.is_text(kind):
+        return column.cast(kind, safe=False), None
+    text = _digits(column, name, notation)
+    if kind == pa.bool_():
+        return pc.equal(pc.ascii_lower(text), "true"), None
+    if (typed := values.cast_or_none(text, kind)) is not None:
+        return typed, None
+    words = pc.invert(pc.match_substring_regex(text, NUMBER)).fill_null(False)
+    return pc.if_else(words, None, text).cast(kind), words
+
+
+def _digits(column: pa.Array, name: str, notation: Notation) -> pa.Array:
+    text = values.without(values.as_text(column), notation.missing_numbers())
+    return pc.replace_substring(text, ",", ".") if name in notation.comma_columns else text
