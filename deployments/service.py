@@ -15,6 +15,7 @@ import psutil
 from relight.cluster.processes.group import ProcessGroup
 from relight.core.errors import InputError
 from relight.core.redact import redact
+from relight.inference.allowed_code import allow
 from relight.job.file import load_job
 from relight.job.spec import Job
 from relight.nightly.night import check_nightly
@@ -38,9 +39,13 @@ RESTART_SECONDS = 2.0
 Say = Callable[[str], None]
 
 
-def serve(paths: Sequence[str], *, port: int | None, notify: str | None, say: Say) -> None:
-    """Returns after Ctrl-C, SIGTERM or SIGHUP."""
+def serve(
+    paths: Sequence[str], *, port: int | None, notify: str | None, allowed: Sequence[str], say: Say
+) -> None:
+    """Returns after Ctrl-C, SIGTERM or SIGHUP. Runs may execute code from `allowed` places."""
     jobs = _load(paths)
+    prepares = (getattr(job.data, "prepare", None) for job in jobs.values())
+    allow([*allowed, *(each.rpartition(":")[0] for each in prepares if each)])
     make_home()
     for name, value in NO_TELEMETRY.items():
         os.environ.setdefault(name, value)

@@ -1,5 +1,6 @@
 """The doctor flow."""
 
+from datetime import date
 from typing import Any
 
 from prefect import flow
@@ -36,6 +37,7 @@ def doctor(
     """
     tables = {"cluster": cluster, "data": data, "model": model, "output": output}
     with Outcome("doctor") as outcome:
+        outcome.name_run("doctor", date.today())
         return run(prepare_checkup(parse_job(tables, overrides)), outcome)
 
 

@@ -18,8 +18,9 @@ from relight.job.file import load_job, parse_job
 from relight.job.nightly_spec import PromotionSpec, ScheduleSpec
 from relight.job.secrets import secrets_for
 from relight.job.spec import Job, OutputSpec
+from relight.job.tune_spec import TuneSpec
 from relight.models.catalog import ModelSpec
-from relight.nightly.gate import Comparison, Promotion, judge
+from relight.nightly.gate import Comparison, Promotion, judge, too_few_rows
 from relight.nightly.markdown import promotion_markdown
 from relight.nightly.night import Night, parse_day, prepare_night
 from relight.nightly.registry import open_registry, registered_name
@@ -33,9 +34,11 @@ from relight.supervisor.record.ui import announce
 from relight.supervisor.spec import RecoverySpec
 from relight.tasks.champion import compare, meet_champion, predict_with_champion
 from relight.tasks.data import load
-from relight.tasks.drift import check_drift, profile
-from relight.tasks.fit import evaluate, fit, start_engine
+from relight.tasks.drift import check_drift, count_usable_rows, profile
+from relight.tasks.fit import evaluate, fit, start_engine, survives_losses
 from relight.tasks.predict import predict
+from relight.tasks.trust import check_deployed_code
+from relight.tasks.tune import record_search
 
 
 @flow(validate_parameters=False, persist_result=False, on_crashed=[explain_crash])
@@ -52,6 +55,8 @@ def retrain(
     date: str | None = None,
     secrets_from: str | None = None,
     drill: str | None = None,
+    tune: TuneSpec = TuneSpec(),
+    trust_code: bool = False,
 ) -> Result | State[Result]:
     """Train a challenger, promote it if it passes the gate, and predict with the champion.
 
@@ -68,18 +73,20 @@ def retrain(
         date: The day to run for, such as 2026-01-31. Default: the day it was scheduled for.
         secrets_from: A job file that holds the options and the credentials of URLs.
         drill: A fault to rehearse, such as kill-worker.
+        tune: A search for the best settings.
+        trust_code: Run a data.prepare of the champion's that no job of this user has had.
     """
     tables: dict[str, Any] = {"name": name, "data": data, "model": model, "cluster": cluster}
     tables |= {"recovery": recovery, "output": output, "schedule": schedule, "promotion": promotion}
     with Outcome(name) as outcome:
-        job = parse_job(tables, overrides)
+        job = parse_job(tables | {"tune": tune}, overrides)
         if secrets_from:
             job = parse_job(dict(job), secrets_for(job, load_job(secrets_from)))
-        outcome.name = job.name
+        outcome.name_run(job.name, day := parse_day(date) if date else scheduled_day(job))
+        check_deployed_code(job)
         with _in_turn(job, outcome):
-            return _run(
-                prepare_night(job, parse_day(date) if date else scheduled_day(job), drill), outcome
-            )
+            night = prepare_night(job, day, drill, trust_code=trust_code is True)
+            return outcome.state_of(_run(night, outcome))
 
 
 def run(night: Night, outcome: Outcome) -> Result | State[Result]:
@@ -92,26 +99,44 @@ def _run(night: Night, outcome: Outcome) -> Result | State[Result]:
         if why := night.reason_to_skip(registry, str(flow_run.get_id())):
             return outcome.skip(why)
         night = night.with_champion(registry)
-    return supervise(night.work, partial(steps, night), outcome, partial(register, night))
+    result = supervise(night.work, partial(steps, night), outcome, partial(register, night))
+    record_search(result)
+    return result
 
 
 def steps(night: Night, context: Context) -> Promotion:
+    with survives_losses(context):
+        return _steps(night, context)
+
+
+def _steps(night: Night, context: Context) -> Promotion:
     job = night.job
     dataset = load(context, night.source)
     champion = meet_champion(context, night, dataset)
     rival, theirs = (champion.model, champion.dataset) if champion else (None, None)
     drift = check_drift(context, job.promotion, rival, theirs) if rival and theirs else []
-    extra = {"profile": profile(context, dataset), "test_fraction": job.test_fraction}
+    extra: dict[str, Any] = {
+        "profile": profile(context, dataset),
+        "test_fraction": job.test_fraction,
+    }
+    extra["usable_rows"] = rows = count_usable_rows(context, job, dataset)
     engine = start_engine(context, job.model)
-    model, dataset = fit(context, job, engine, dataset, predecessor=rival, extra=extra)
+    model, dataset = fit(
+        context, job, engine, dataset, predecessor=rival, extra=extra, first_trial=night.best_params
+    )
     if rival and theirs:
         found = compare(context, job, engine, (model, rival), (dataset, theirs))
     else:
         found = Comparison(challenger=evaluate(context, engine, model, dataset, job.test_fraction))
     found.drift, found.obstacle = drift, (champion and champion.obstacle) or found.obstacle
+    if shortfall := too_few_rows(
+        rows, rival.extra.get("usable_rows") if rival else None, job.promotion
+    ):
+        context.notify(shortfall)
+        found.obstacle = found.obstacle or shortfall
     gate = judge(found, job.promotion, job.model.kind)
     if job.output.predictions and gate.promoted:
-        predict(context, job.output, engine, model, dataset, own_rows=True)
+        predict(context, job, engine, model, dataset, own_rows=True)
     elif job.output.predictions:
         predict_with_champion(context, job, engine, champion)
     return gate
@@ -122,6 +147,7 @@ def register(night: Night, gate: Promotion, folder: Folder, result: Result) -> N
     result.metrics = gate.challenger
     night.register(gate, folder, result)
     message = f"Version {gate.version}: {gate.summary}"
+    result.promotion = f"{gate.summary} It is version {gate.version}."
     get_run_logger().info("%s", message)
     facts = gate.model_dump(include={"promoted", "version", "champion_version"})
     announce("promotion", night.job.name, message=message, **facts)

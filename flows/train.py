@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from prefect import flow
+from prefect import State, flow
 
 from relight.cluster.spec import ClusterSpec
 from relight.core.result import Metrics, Result
@@ -12,6 +12,7 @@ from relight.job.dated_paths import fill_dates, scheduled_day
 from relight.job.demo import DEMO_MODEL
 from relight.job.file import parse_job
 from relight.job.spec import OutputSpec
+from relight.job.tune_spec import TuneSpec
 from relight.job.work import Training, prepare_training
 from relight.models.catalog import ModelSpec
 from relight.supervisor.context import Context
@@ -19,8 +20,10 @@ from relight.supervisor.loop import supervise
 from relight.supervisor.record.outcome import Outcome, explain_crash
 from relight.supervisor.spec import RecoverySpec
 from relight.tasks.data import load
-from relight.tasks.fit import evaluate, fit, start_engine
+from relight.tasks.fit import evaluate, fit, start_engine, survives_losses
 from relight.tasks.predict import predict
+from relight.tasks.trust import check_deployed_code
+from relight.tasks.tune import record_search
 
 
 # Prefect's own validation would end a run with a mistake in it without our message.
@@ -34,7 +37,8 @@ def train(
     name: str = "job",
     overrides: dict[str, Any] | None = None,
     drill: str | None = None,
-) -> Result:
+    tune: TuneSpec = TuneSpec(),
+) -> Result | State[Result]:
     """Fit a model, score it, and predict every row.
 
     Args:
@@ -46,25 +50,30 @@ def train(
         name: Names the run's folder, unless output has a path.
         overrides: Single values to change, such as {"model.n_clusters": 8}.
         drill: A fault to rehearse, such as kill-worker.
+        tune: A search for the best settings.
     """
     tables = {"data": data, "model": model, "cluster": cluster, "recovery": recovery}
     with Outcome(name) as outcome:
-        job = parse_job({**tables, "output": output, "name": name}, overrides)
-        outcome.name = job.name
-        return run(prepare_training(fill_dates(job, scheduled_day(job)), drill), outcome)
+        job = parse_job({**tables, "output": output, "name": name, "tune": tune}, overrides)
+        outcome.name_run(job.name, day := scheduled_day(job))
+        check_deployed_code(job)
+        return outcome.state_of(run(prepare_training(fill_dates(job, day), drill), outcome))
 
 
 def run(training: Training, outcome: Outcome) -> Result:
-    return supervise(training.work, partial(steps, training), outcome)
+    result = supervise(training.work, partial(steps, training), outcome)
+    record_search(result)
+    return result
 
 
 def steps(training: Training, context: Context) -> Metrics:
     """What each attempt does. A later one resumes from what the earlier ones stored."""
     job = training.job
-    dataset = load(context, training.source)
-    engine = start_engine(context, job.model)
-    model, dataset = fit(context, job, engine, dataset)
-    metrics = evaluate(context, engine, model, dataset, job.test_fraction)
-    if job.output.predictions:
-        predict(context, job.output, engine, model, dataset, own_rows=True)
+    with survives_losses(context):
+        dataset = load(context, training.source)
+        engine = start_engine(context, job.model)
+        model, dataset = fit(context, job, engine, dataset)
+        metrics = evaluate(context, engine, model, dataset, job.test_fraction)
+        if job.output.predictions:
+            predict(context, job, engine, model, dataset, own_rows=True)
     return metrics

@@ -23,7 +23,7 @@ from relight.store.own_files import CHECKPOINTS, model_files, remove_model
 from relight.supervisor.context import Context
 from relight.supervisor.stage import stage
 from relight.tasks.data import load
-from relight.tasks.fit import start_engine
+from relight.tasks.fit import score_for_the_report, start_engine
 from relight.tasks.predict import predict
 
 SURPRISE = -math.log(np.finfo(np.float32).eps)
@@ -53,7 +53,7 @@ def meet_champion(context: Context, night: Night, dataset: Dataset) -> Champion 
     if theirs != ours and not now_read_as_classes(model, job.model, dataset.schema):
         return Champion(model, None, f"The champion is {theirs}, and the challenger {ours}.")
     try:
-        read = load(context, open_for_model(job.data, model.schema))
+        read = load(context, open_for_model(job.data, model.schema, job.output.keep))
     except InputError as error:
         problem = f"The champion cannot read this data. {error}"
         if job.promotion.on_schema_change == "hold":
@@ -75,14 +75,14 @@ def predict_with_champion(
     if champion and not dataset:
         with suppress(InputError):  # It may still read the data, if only its target has changed.
             schema = champion.model.schema.model_copy(update={"target": None})
-            dataset = load(context, open_for_model(job.data, schema))
+            dataset = load(context, open_for_model(job.data, schema, job.output.keep))
     if not (champion and dataset):
         context.notify("There are no predictions, since no champion can read this data.")
         return
     if champion.model.kind != job.model.kind:
         engine.close()
         engine = start_engine(context, champion.model.spec)
-    predict(context, job.output, engine, champion.model, dataset, own_rows=False)
+    predict(context, job, engine, champion.model, dataset, own_rows=False)
 
 
 @stage
@@ -107,18 +107,22 @@ def compare(
         common = common_rows(datasets, fractions, context.map, labelled=supervised)
         if not common.count:
             return Comparison(
-                challenger=engine.evaluate(challenger, datasets[0], fractions[0]),
+                challenger=score_for_the_report(
+                    context, engine, challenger, datasets[0], fractions[0]
+                ),
                 obstacle="No row was held out from both models. Raise data.test_fraction.",
             )
-        if champion.schema.split_by == "position" and job.data.kind == "files":
+        by_position = champion.schema.split_by == "position" and not champion.schema.hold_out
+        if by_position and job.data.kind == "files":
             context.notify(
                 "Rows are held out by position, so the champion may have trained on rows that have "
                 "since moved. Name a column in data.id."
             )
         datasets, fraction = (Marked(datasets[0], common), Marked(datasets[1], common)), FRACTION
         found.rows, found.guess = common.count, _guess(common)
-    found.challenger, found.champion = engine.evaluate(challenger, datasets[0], fraction), {}
-    if not common or common.unknown < common.count:
+    found.challenger = score_for_the_report(context, engine, challenger, datasets[0], fraction)
+    found.champion = {}
+    if not common or common.unknown < 1:
         score = partial(engine.evaluate, dataset=datasets[1], test_fraction=fraction)
         found.champion = champion.scores_against(challenger, score)
     if common and common.unknown and common.classes:
@@ -146,7 +150,7 @@ def _purpose(spec: Spec, schema: Schema) -> str:
 
 
 def _guess(common: CommonRows) -> dict[str, float]:
-    shares = [count / common.count for count in common.classes]
+    shares = [weight / sum(common.classes) for weight in common.classes if weight]
     if not shares:
         return {}
     return {"accuracy": max(shares), "log_loss": -sum(share * math.log(share) for share in shares)}
@@ -154,7 +158,7 @@ def _guess(common: CommonRows) -> dict[str, float]:
 
 def _with_unknown_classes(known: Metrics, common: CommonRows) -> Metrics:
     """The champion is wrong about every row of a class that it never saw."""
-    share = common.unknown / common.count
+    share = common.unknown
     accuracy, loss = known.get("accuracy", 0.0), known.get("log_loss", 0.0)
     assert isinstance(accuracy, float) and isinstance(loss, float)
     return {"accuracy": accuracy * (1 - share), "log_loss": loss * (1 - share) + SURPRISE * share}

@@ -23,9 +23,8 @@ SAMPLE_RUNS, SAMPLE_ROWS, SAMPLE_FEATURES = 8, 2000, 64
 def load(context: Context, source: Source) -> Dataset:
     context.enter("data")
     if not context.work.cluster.local and source.paths:
-        client, workers = context.compute.client, context.compute.workers
-        context.cleanup.callback(client.run, forget_scanned, workers=workers, on_error="ignore")
-    key = fingerprint(source.fingerprint, source.schema.model_dump())
+        context.cleanup.callback(context.on_each_worker, forget_scanned)
+    key = fingerprint(source.fingerprint, source.schema.model_dump(), source.carried)
     dataset = context.once(key, lambda: source.scan(context.map))
     context.send(RowsCounted(rows=dataset.rows))
     for notice in dataset.notices:

@@ -12,7 +12,9 @@ from relight.core.errors import InputError
 from relight.core.events import Drifted
 from relight.data.base import Block, Dataset
 from relight.job.nightly_spec import PromotionSpec
+from relight.job.spec import Job
 from relight.models.base import Model
+from relight.models.catalog import declaration_of
 from relight.nightly.drift import Drift, Histogram, describe_drift, measure_drift
 from relight.supervisor.context import Context
 from relight.supervisor.stage import stage
@@ -41,6 +43,11 @@ def check_drift(
 ) -> list[Drift]:
     """`dataset` is tonight's data as the champion reads it, so that its labels keep their codes."""
     before = {name: Histogram(**each) for name, each in champion.extra.get("profile", {}).items()}
+    time = champion.schema.hold_out and champion.schema.hold_out.time
+    for feature in champion.schema.features:
+        moves_on = isinstance(feature.part, str) or (time and feature.name == time.name)
+        if moves_on and feature.name in before:  # The calendar moves every night. Gaps still count.
+            before[feature.name] = before[feature.name].of_gaps_only()
     columns = [index for index, name in enumerate(champion.feature_names) if name in before]
     drift = measure_drift(before, _sample(context, dataset, columns), gate.drift_threshold)
     if text := describe_drift(drift):
@@ -50,6 +57,21 @@ def check_drift(
             raise InputError(f'{text} To train all the same, set promotion.on_drift to "warn".')
         context.notify(text)
     return drift
+
+
+def count_usable_rows(context: Context, job: Job, dataset: Dataset) -> int:
+    """Those that a model can learn from, or be scored on."""
+    labelled = declaration_of(job.model).needs(job.model).supervised
+    if dataset.schema.missing != "drop" and not getattr(job.data, "sets_aside", False):
+        return dataset.rows - dataset.unlabelled * labelled
+    blocks = dataset.blocks(max(1, int(BYTES_PER_PLACE / dataset.row_bytes)))
+    return sum(context.map(partial(_usable, labelled), blocks))
+
+
+def _usable(labelled: bool, block: Block) -> int:
+    batch = block.read()
+    usable = np.ones(block.stop - block.start, bool) if batch.usable is None else batch.usable
+    return int((usable & ~np.isnan(np.asarray(batch.target)) if labelled else usable).sum())
 
 
 def _sample(context: Context, dataset: Dataset, columns: list[int]) -> dict[str, NDArray[Any]]:

@@ -1,25 +1,29 @@
 """Fit a model in segments, resuming from whatever the run's folder holds; then score it."""
 
+import json
 import time
+from contextlib import AbstractContextManager
 from typing import Any
 
 from relight.core.errors import StorageError
-from relight.core.events import Resumed
+from relight.core.events import Resumed, Tuned
 from relight.core.fingerprints import fingerprint
 from relight.core.result import Metrics
 from relight.data.base import Dataset, Schema
 from relight.data.sources import open_for_model
 from relight.job.spec import Job
+from relight.job.tune_spec import tuned
 from relight.models.base import CheckpointPace, Engine, Fit, FitRequest, Model
 from relight.models.catalog import declaration_of
 from relight.models.declaration import Spec
 from relight.models.stored import engine_for, load_model, save_model
 from relight.store.bundle import MANIFEST, Bundle
 from relight.store.generations import stamp_of
-from relight.store.own_files import MODEL
+from relight.store.own_files import CURVES, MODEL
 from relight.supervisor.context import Context
 from relight.supervisor.stage import stage
 from relight.tasks.data import keep_sample, load
+from relight.tasks.tune import tune
 
 CHECKPOINT_SECONDS = 30.0
 SEGMENT_SECONDS = 20.0
@@ -39,32 +43,45 @@ def fit(
     *,
     predecessor: Model | None = None,
     extra: dict[str, Any] | None = None,
+    first_trial: dict[str, Any] | None = None,
 ) -> tuple[Model, Dataset]:
     """The stored model, fitted now unless an earlier run finished it, and its view of the data."""
     if declaration_of(job.model).plots_inputs:
         keep_sample(context, dataset)
-    context.enter("fit")
-    folder = context.folder / MODEL
+    folder, extra = context.folder / MODEL, dict(extra or {})
     if folder.exists(MANIFEST):
+        context.enter("fit")
         model = load_model(folder)
+        if "search" in model.extra:
+            context.send(Tuned(search=model.extra["search"]))
         context.send(Resumed(step=model.extra["steps"]))
         if _reading(model.schema) != _reading(dataset.schema):  # Another release fitted it.
-            return model, load(context, open_for_model(job.data, model.schema))
+            return model, load(context, open_for_model(job.data, model.schema, job.output.keep))
         if model.schema.id != dataset.schema.id:
             model = save_model(folder, model.spec, dataset.schema, model.state, model.extra)
         return model, dataset
-    fitting = _Fitting(context, job, engine, dataset)
+    reading = _reading(dataset.schema)
+    if job.tune.space:
+        search = tune(context, job, engine, dataset, reading, first_trial or {})
+        context.send(Tuned(search=search))
+        job = job.model_copy(update={"model": tuned(job.model, search.best_params)})
+        extra["search"], reading = search.model_dump(), fingerprint(reading, search.best_params)
+    context.enter("fit")
+    fitting = _Fitting(context, job, engine, dataset, reading)
     while (state := fitting.state) is None:
         fit_segment(fitting)
     context.rehearse("fit")
     if predecessor and predecessor.kind == job.model.kind:
         state = predecessor.pass_on(state, dataset.schema)
-    extra = {**(extra or {}), "fingerprint": stamp_of(context.folder), "steps": fitting.step}
+    extra |= {"fingerprint": stamp_of(context.folder), "steps": fitting.step}
     return save_model(folder, job.model, dataset.schema, state, extra), dataset
 
 
 class _Fitting:
-    def __init__(self, context: Context, job: Job, engine: Engine, dataset: Dataset) -> None:
+    def __init__(
+        self, context: Context, job: Job, engine: Engine, dataset: Dataset, reading: str
+    ) -> None:
+        self.reading = reading
         self.context, self.job, self.engine, self.dataset = context, job, engine, dataset
         self.steps: Fit | None = None
         self.step = 0
@@ -72,7 +89,7 @@ class _Fitting:
 
     def start(self) -> Fit:
         context, job, schema = self.context, self.job, self.dataset.schema
-        saved = context.restore(_reading(schema), read_as_in_format_1=not schema.new_readings)
+        saved = context.restore(self.reading, read_as_in_format_1=not schema.new_readings)
         self.step, resume = (saved.step, saved.state) if saved else (0, None)
         # A drill fires at a checkpoint, and should not have to wait for one.
         drilled = context.drill and context.drill.moment == "fit"
@@ -112,7 +129,21 @@ def evaluate(
     context: Context, engine: Engine, model: Model, dataset: Dataset, test_fraction: float
 ) -> Metrics:
     context.enter("evaluate")
-    return engine.evaluate(model, dataset, test_fraction)
+    return score_for_the_report(context, engine, model, dataset, test_fraction)
+
+
+def score_for_the_report(
+    context: Context, engine: Engine, model: Model, dataset: Dataset, test_fraction: float
+) -> Metrics:
+    metrics = engine.evaluate(model, dataset, test_fraction)
+    if engine.curves:
+        context.folder.write(CURVES, json.dumps(engine.curves))
+    return metrics
+
+
+def survives_losses(context: Context) -> AbstractContextManager[None]:
+    """Around an attempt's steps. An engine with a collective cannot do without any worker."""
+    return context.elastic(context.work.engine(context.plan.engine).collective == "never")
 
 
 def _reading(schema: Schema) -> str:

@@ -2,22 +2,26 @@
 
 import math
 import threading
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import groupby
 from typing import Any
 from urllib.parse import urlsplit
 
+import pyarrow as pa
 from prefect.context import FlowRunContext
 from prefect.settings import get_current_settings
 
 from relight.compute import budget
-from relight.core.errors import RelightError
-from relight.core.events import ChunkDone
-from relight.data.base import Dataset
-from relight.inference.chunks import Chunks
-from relight.job.spec import OutputSpec
-from relight.models.base import Engine, Model, Predictor
+from relight.core.errors import InputError, RelightError
+from relight.core.events import ChunkDone, RowsSetAside
+from relight.core.plan import Device
+from relight.data.base import Batch, Dataset
+from relight.data.names import Names
+from relight.inference.chunks import Beside, Chunks
+from relight.job.spec import Job
+from relight.models.base import Engine, Model
 from relight.store.predictions import Predictions, Rows, unfinished
 from relight.supervisor.context import Context
 from relight.supervisor.record.flush import flush_records
@@ -28,94 +32,150 @@ CHUNKS_PER_TASK, MOST_TASKS_PER_WORKER = 16, 8
 
 
 def predict(
-    context: Context,
-    output: OutputSpec,
-    engine: Engine,
-    model: Model,
-    dataset: Dataset,
-    *,
-    own_rows: bool,
+    context: Context, job: Job, engine: Engine, model: Model, dataset: Dataset, *, own_rows: bool
 ) -> None:
-    context.enter("predict")
-    predictions = Predictions.claim(context.folder)
-    everything = [(0, dataset.rows)]
-    finished = predictions.finished()
-    tally = _Tally(context, dataset.rows, finished)
-    if not unfinished(everything, finished):
-        return
-    predictor = engine.predictor(model, dataset, own_rows=own_rows)
-    dataset = engine.reading(dataset)
-    wanted = unfinished(_ranges(context, output.chunk_rows, dataset, predictor), finished)
-    device = context.plan.device if predictor.on_worker else "cpu"
-    share = math.ceil(len(wanted) / len(context.compute.workers))
-    size = math.ceil(share / min(math.ceil(share / CHUNKS_PER_TASK), MOST_TASKS_PER_WORKER))
-    roomy, groups = budget.reads_ahead(context.compute), []
-    for _, run in groupby((dataset.block(*rows) for rows in wanted), lambda block: block.worker):
-        blocks = list(run)
-        groups += [
-            Chunks(
-                blocks[at : at + size],
-                predictor.apply,
-                device,
-                dataset.schema.id,
-                predictions,
-                roomy,
-            )
-            for at in range(0, len(blocks), size)
-        ]
-    if predictor.on_worker:
-        _write_on_workers(context, groups, tally)
-    else:
-        for chunks in groups:
-            predict_chunks(chunks, tally)
-    if missing := unfinished(everything, predictions.finished()):
-        raise RelightError(f"Predictions for rows {missing[0]} are not in {predictions.folder}.")
+    writing = Writing(context, job, dataset, model.extra.get("test_fraction", job.test_fraction))
+    if writing.left():
+        if job.output.contributions and engine.explains:
+            predictor = engine.explainer(model, dataset)
+        else:
+            predictor = engine.predictor(model, dataset, own_rows=own_rows)
+        writing.dataset, roomy = engine.reading(dataset), budget.reads_ahead(context.compute)
+        device = context.plan.device if predictor.on_worker else "cpu"
+        groups = writing.groups(
+            predictor.apply, predictor.chunk_rows, device, range(4 if roomy else 1)
+        )
+        with context.elastic(predictor.on_worker):
+            writing.write(groups, on_workers=predictor.on_worker)
+    writing.finish()
 
 
-class _Tally:
-    def __init__(self, context: Context, total: int, finished: list[Rows]) -> None:
-        self._context, self._total = context, total
-        self._seen: set[Rows] = set()
-        self._done = sum(stop - start for start, stop in finished)
-        self._lock = threading.Lock()
-        context.progress(self._done, total, whole_step=False)
+class Writing:
+    """One attempt's work on the predictions."""
 
-    def add(self, rows: Rows) -> None:
+    def __init__(self, context: Context, job: Job, dataset: Dataset, test_fraction: float) -> None:
+        context.enter("predict")
+        self.context, self.dataset, self._asked = context, dataset, job.output.chunk_rows
+        self.most_bad: int | None = None
+        if job.data.kind == "files" and job.data.sets_aside:
+            self.most_bad = int(job.data.max_bad_share * dataset.rows)
+        carried = Names(dataset.carried, "The data")
+        self._beside = Beside(
+            dataset.schema.id,
+            list(dict.fromkeys(map(carried.spelling, job.output.keep))),
+            test_fraction if job.output.held_out else None,
+        )
+        self.predictions = Predictions.claim(context.folder)
+        self._finished = self.predictions.finished(with_rejected=self.most_bad is not None)
+        self._counted = set(self._finished)
+        self._done = sum(stop - start for start, stop in self._finished)
+        self._rejected = self.predictions.set_aside(*self._finished)
+        self._lock, self._first = threading.Lock(), (math.inf, 0)
+        context.progress(self._done, dataset.rows, whole_step=False)
+
+    def left(self) -> list[Rows]:
         with self._lock:
-            if rows in self._seen:
-                return
-            self._seen.add(rows)
-            self._done += rows[1] - rows[0]
-            self._context.send(ChunkDone(start=rows[0], stop=rows[1]))
-            self._context.progress(self._done, self._total, whole_step=True)
+            return unfinished([(0, self.dataset.rows)], sorted(self._counted))
 
-    def rehearse(self, *more: Rows) -> None:
-        """Add these chunks; then fire the drill, if any chunk is done."""
-        for rows in more:
-            self.add(rows)
-        if self._seen:
-            self._context.rehearse("predict")
+    def chunks(
+        self,
+        wanted: Sequence[Rows],
+        apply: Callable[[Batch], pa.Table],
+        device: Device,
+        ahead: range,
+    ) -> Chunks:
+        blocks = [self.dataset.block(*rows) for rows in wanted]
+        return Chunks(blocks, apply, device, self._beside, self.predictions, ahead)
+
+    def groups(
+        self, apply: Callable[[Batch], pa.Table], chunk_rows: int, device: Device, ahead: range
+    ) -> list[Chunks]:
+        """What is left, as the work of a few tasks for each worker."""
+        wanted = unfinished(self._ranges(chunk_rows), sorted(self._counted))
+        share = max(1, math.ceil(len(wanted) / len(self.context.compute.workers)))
+        size = math.ceil(share / min(math.ceil(share / CHUNKS_PER_TASK), MOST_TASKS_PER_WORKER))
+        groups = []
+        for _, run in groupby(wanted, lambda rows: self.dataset.block(*rows).worker):
+            ranges = list(run)
+            for at in range(0, len(ranges), size):
+                groups.append(self.chunks(ranges[at : at + size], apply, device, ahead))
+        return groups
+
+    def write(self, groups: Sequence[Chunks], *, on_workers: bool) -> None:
+        if on_workers and groups:
+            _write_on_workers(self, groups)
+        for chunks in () if on_workers else groups:
+            predict_chunks(chunks, self)
+
+    def add(self, rows: Rows, rejected: int) -> None:
+        with self._lock:
+            if rows in self._counted:
+                return
+            self._counted.add(rows)
+            self._done, self._rejected = self._done + rows[1] - rows[0], self._rejected + rejected
+            now = time.monotonic()
+            began, before = self._first = min(self._first, (now, self._done))
+            rate = (self._done - before) / (now - began) if now - began > 1 else None
+            self.context.commit(ChunkDone(start=rows[0], stop=rows[1]))
+            self.context.progress(self._done, self.dataset.rows, whole_step=True, rate=rate)
+
+    def review(self) -> None:
+        """Stops at too many bad rows. Fires the drill, once a chunk is done."""
+        if self.most_bad is not None and self._rejected > self.most_bad:
+            raise InputError(
+                f"{self._rejected:,} of {self.dataset.rows:,} rows were set aside, more than "
+                f"data.max_bad_share allows. They are listed in {self.predictions.rejected}."
+            )
+        if len(self._counted) > len(self._finished):
+            self.context.rehearse("predict")
+
+    def add_and_review(self, rows: Rows, rejected: int) -> None:
+        self.add(rows, rejected)
+        self.review()
+
+    def finish(self) -> None:
+        finished = self.predictions.finished()
+        if missing := unfinished([(0, self.dataset.rows)], finished):
+            raise RelightError(
+                f"Predictions for rows {missing[0]} are not in {self.predictions.folder}."
+            )
+        self._rejected = self.predictions.set_aside(*finished)
+        self.review()
+        if self._rejected:
+            self.context.send(RowsSetAside(rows=self._rejected))
+            self.context.notify(
+                f"Set aside {self._rejected:,} row(s). They are listed in rejected/."
+            )
+
+    def _ranges(self, chunk_rows: int) -> list[Rows]:
+        asked, dataset = self._asked, self.dataset
+        if asked is None or (self.context.plan.memory_scale < 1 and asked > chunk_rows):
+            return [(block.start, block.stop) for block in dataset.blocks(chunk_rows)]
+        return [
+            (start, min(start + asked, dataset.rows)) for start in range(0, dataset.rows, asked)
+        ]
 
 
 @stage
-def predict_chunks(chunks: Chunks, tally: _Tally | None = None) -> None:
-    if tally:
-        chunks.write(tally.rehearse)
+def predict_chunks(chunks: Chunks, writing: Writing | None = None) -> None:
+    if writing:
+        chunks.write(writing.add_and_review)
     else:
         chunks.write_on_worker()
 
 
-def _write_on_workers(context: Context, groups: Sequence[Chunks], tally: _Tally) -> None:
+def _write_on_workers(writing: Writing, groups: Sequence[Chunks]) -> None:
     from dask.base import annotate
     from distributed import wait
 
-    client, workers = context.compute.client, context.compute.workers
-    topic = groups[0].predictions.token
-    client.subscribe_topic(topic, lambda event: tally.add((event[1][0], event[1][1])))
+    context, topic = writing.context, writing.predictions.token
+    compute, client = context.compute, context.compute.client
+    client.subscribe_topic(topic, lambda event: writing.add(tuple(event[1][:2]), event[1][2]))
     pending: dict[Any, tuple[Any, Chunks]] = {}
-    recorded = _workers_reach_prefect(context)
-    for chunks in groups:
-        wanted = [home] if (home := chunks.blocks[0].worker) else workers
+    recorded, waiting = _workers_reach_prefect(context), list(reversed(groups))
+
+    def submit(chunks: Chunks) -> None:
+        wanted = [compute.at(home)] if (home := chunks.blocks[0].worker) else compute.present
         if recorded:
             with annotate(workers=wanted):
                 outcome = predict_chunks.submit(chunks)
@@ -123,34 +183,27 @@ def _write_on_workers(context: Context, groups: Sequence[Chunks], tally: _Tally)
         else:
             future = client.submit(chunks.write_on_worker, workers=wanted, pure=False)
             pending[future] = future, chunks
-    if recorded and (flow := FlowRunContext.get()):
-        runner: Any = flow.task_runner
-        context.cleanup.callback(runner.client.close)
-        context.cleanup.callback(client.run, flush_records, 5, workers=workers, on_error="ignore")
-    while pending:
+
+    while waiting or pending:
+        # Those that may go anywhere are held back, so that a worker that joins gets its share.
+        while waiting and (waiting[-1].blocks[0].worker or len(pending) <= len(compute.present)):
+            submit(waiting.pop())
         with suppress(TimeoutError):
-            wait(
-                list(pending),
-                timeout=0.05 if context.drill else None,
-                return_when="FIRST_COMPLETED",
-            )
-        tally.rehearse()
+            wait(list(pending), timeout=0.05 if context.drill else 1, return_when="FIRST_COMPLETED")
         for future in [future for future in pending if future.done()]:
             outcome, chunks = pending.pop(future)
             outcome.result()  # Prefect's wait() would swallow the error.
-            tally.rehearse(*((block.start, block.stop) for block in chunks.blocks))
+            for block in chunks.blocks:
+                writing.add((block.start, block.stop), 0)
+        writing.review()
     client.unsubscribe_topic(topic)
+    if recorded and (flow := FlowRunContext.get()):
+        runner: Any = flow.task_runner
+        context.cleanup.callback(runner.client.close)
+        context.cleanup.callback(context.on_each_worker, flush_records, 5)
 
 
 def _workers_reach_prefect(context: Context) -> bool:
     """Workers on other hosts cannot report to a server on this one's loopback."""
     host = urlsplit(get_current_settings().api.url or "").hostname or ""
     return context.work.cluster.local or not host.startswith(("127.", "localhost", "::1"))
-
-
-def _ranges(
-    context: Context, asked: int | None, dataset: Dataset, predictor: Predictor
-) -> list[Rows]:
-    if asked is None or (context.plan.memory_scale < 1 and asked > predictor.chunk_rows):
-        return [(block.start, block.stop) for block in dataset.blocks(predictor.chunk_rows)]
-    return [(start, min(start + asked, dataset.rows)) for start in range(0, dataset.rows, asked)]

@@ -10,24 +10,40 @@ if TYPE_CHECKING:
     from relight.api import load_model, predict, run
     from relight.core.errors import InputError, RelightError, RunFailedError
     from relight.core.result import Result
+    from relight.estimators.boosting import XGBClassifier, XGBRegressor
+    from relight.estimators.kmeans import KMeans
+    from relight.estimators.neighbors import NearestNeighbors
+    from relight.estimators.pca import PCA
     from relight.job.file import load_job
     from relight.job.spec import Job
     from relight.models.knn.graph import load_graph
-    from relight.supervisor.own_code.calls import checkpoint, current_plan, progress, restore
+    from relight.supervisor.own_code.calls import (
+        checkpoint,
+        current_plan,
+        preempted,
+        progress,
+        restore,
+    )
     from relight.supervisor.own_code.function import supervised
 
 __all__ = [
+    "PCA",
     "InputError",
     "Job",
+    "KMeans",
+    "NearestNeighbors",
     "RelightError",
     "Result",
     "RunFailedError",
+    "XGBClassifier",
+    "XGBRegressor",
     "checkpoint",
     "current_plan",
     "load_graph",
     "load_job",
     "load_model",
     "predict",
+    "preempted",
     "progress",
     "restore",
     "run",
@@ -38,9 +54,14 @@ __all__ = [
 _MODULES = {
     "InputError": "core.errors",
     "Job": "job.spec",
+    "KMeans": "estimators.kmeans",
+    "NearestNeighbors": "estimators.neighbors",
+    "PCA": "estimators.pca",
     "RelightError": "core.errors",
     "Result": "core.result",
     "RunFailedError": "core.errors",
+    "XGBClassifier": "estimators.boosting",
+    "XGBRegressor": "estimators.boosting",
     "load_graph": "models.knn.graph",
     "load_job": "job.file",
     "load_model": "api",
@@ -48,7 +69,8 @@ _MODULES = {
     "run": "api",
     "supervised": "supervisor.own_code.function",
     **dict.fromkeys(
-        ("checkpoint", "restore", "progress", "current_plan"), "supervisor.own_code.calls"
+        ("checkpoint", "restore", "progress", "current_plan", "preempted"),
+        "supervisor.own_code.calls",
     ),
 }
 

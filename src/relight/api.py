@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from pydantic import SecretStr
@@ -58,21 +59,29 @@ def predict(
     out: Location,
     overrides: Mapping[str, Any] | None = None,
     on_event: OnEvent | None = None,
+    trust_code: bool = False,
 ) -> Result:
-    """Apply a stored model to files, in chunks on a cluster, as `relight predict` does.
+    """Apply a model to files, in chunks on a cluster, as `relight predict` does.
 
-    `data` is a path, or a job's `[data]` table as a dict.
+    `data` is a path, or a job's `[data]` table as a dict. `trust_code` lets a stored model run
+    the `data.prepare` that it carries.
     """
     tables = {"data": dict(data) if isinstance(data, Mapping) else {"path": os.fspath(data)}}
-    prediction = prepare_prediction(_located(model), tables, _with_output(overrides, out))
+    prediction = prepare_prediction(
+        _located(model), tables, _with_output(overrides, out), trust_code=trust_code
+    )
     parameters = prediction.job.model_dump(include={"data", "cluster", "recovery", "output"})
-    return _launch("predict", prediction, parameters | {"model": prediction.model.url}, on_event)
+    parameters |= {"model": str(prediction.model), "trust_code": trust_code}
+    return _launch("predict", prediction, parameters, on_event)
 
 
 @redacting_errors
-def load_model(path: Location) -> Model:
-    """Open a model's folder, its run's folder, or `name@champion`. This needs no cluster."""
-    return stored.load_model(model_folder(_located(path)))
+def load_model(path: Location, *, trust_code: bool = False) -> Model:
+    """Open a model's folder, its run's folder, or `name@champion`. This needs no cluster.
+
+    It runs no code of the model's. Without `trust_code`, nor will its `predict`.
+    """
+    return replace(stored.load_model(model_folder(_located(path))), trusted=trust_code)
 
 
 def _launch(

@@ -13,6 +13,7 @@ import pytest
 from distributed import fire_and_forget
 
 import relight
+from support.losses import kill_after_checkpoints, slow_checkpoints
 from support.runs import Command, wait_for, write_job
 
 pytestmark = pytest.mark.usefixtures("prefect_url")
@@ -79,8 +80,6 @@ def hold_the_gil(client, cluster, seconds):
     ("tables", "fault", "cause", "seen"),
     [
         (XGBOOST, "kill-worker", "worker-lost", "SIGKILL"),
-        (KMEANS, "segfault-worker", "worker-lost", "SIGSEGV"),
-        (KMEANS, "exit-worker", "worker-lost", "Worker 0 died"),
         (XGBOOST, "freeze-worker", "stall", "Worker 0 is frozen"),
         (KMEANS, "block-worker", "stall", "_block"),
         (KMEANS, "kill-scheduler", "worker-lost", "scheduler"),
@@ -96,6 +95,29 @@ def test_a_fault_in_the_fit_changes_nothing(tmp_path, clean_run, tables, fault, 
     assert_same_answer(run, clean_run(tables))
     assert run.result["fallback"] is None
     assert [each["state_type"] for each in run.flow_runs()] == ["COMPLETED", "FAILED", "COMPLETED"]
+
+
+def test_a_worker_lost_after_each_of_ten_checkpoints_costs_no_attempt(tmp_path, clean_run):
+    run = start(tmp_path, KMEANS, env=slow_checkpoints(tmp_path))
+    kill_after_checkpoints(run, [signal.SIGSEGV, signal.SIGTERM, *[signal.SIGKILL] * 8])
+    run.finish()
+
+    assert run.causes == [None] and run.result["fallback"] is None
+    assert [each["preempted"] for each in run.events("worker-lost")] == [False, True] + [False] * 8
+    assert len(run.events("worker-joined")) == 10
+    assert run.events("worker-leaving")[0]["reason"] == "it was sent SIGTERM"
+    assert_same_answer(run, clean_run(KMEANS))
+
+
+def test_a_preempted_booster_saves_first_and_keeps_its_plan(tmp_path, clean_run):
+    tables = XGBOOST | {"recovery": {"checkpoint_every": 1, "patience": 1}}
+    run = start(tmp_path, tables, "--drill=preempt-worker", env=slow_checkpoints(tmp_path, 0.15))
+    run.finish()
+
+    first, second = run.result["attempts"]
+    assert first["preempted"] and "no fault" in first["remedy"] and first["plan"] == second["plan"]
+    assert_no_step_repeated(run)
+    assert_same_answer(run, clean_run(XGBOOST))
 
 
 def test_a_worker_over_its_memory_limit_gets_smaller_blocks(tmp_path, clean_run):
@@ -144,9 +166,7 @@ def test_a_kill_during_inference_repeats_no_chunk(tmp_path, clean_run):
     os.kill(workers[0]["pid"], signal.SIGKILL)
     committed = {path: path.stat().st_mtime_ns for path in run.out.glob("predictions/part-*")}
     run.finish()
-    assert run.causes == ["worker-lost", None]
-    assert run.result["attempts"][0]["stage"] == "predict"
-    assert run.result["attempts"][1]["resumed_from"] == 60
+    assert run.causes == [None] and run.result["attempts"][0]["lost_workers"] == ["0"]
     assert {path: path.stat().st_mtime_ns for path in committed} == committed
     assert_same_answer(run, clean_run(KMEANS))
 

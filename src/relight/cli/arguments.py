@@ -4,7 +4,8 @@ import argparse
 from typing import Any
 
 _DRILLS = (
-    "inject a real fault: kill-worker, freeze-worker, segfault-worker, exit-worker, block-worker, "
+    "inject a real fault: kill-worker, preempt-worker, freeze-worker, segfault-worker, "
+    "exit-worker, block-worker, "
     "exhaust-memory, exhaust-gpu-memory, kill-scheduler or freeze-scheduler; "
     "add @predict to fire it during inference"
 )
@@ -28,8 +29,12 @@ def build_parser() -> argparse.ArgumentParser:
     run = command("run", "jobs:run", "train and predict; the same command resumes")
     run.add_argument("job", metavar="JOB", help="a TOML job file")
 
-    predict = command("predict", "jobs:predict", "apply a stored model to new files")
-    predict.add_argument("model", metavar="MODEL", help="a model's folder, or name@champion")
+    predict = command("predict", "jobs:predict", "apply a model to new files")
+    predict.add_argument(
+        "model",
+        metavar="MODEL",
+        help="a model's folder, name@champion, mlflow:URI or python:FILE:NAME",
+    )
     predict.add_argument("data", metavar="DATA", help="a file, folder, glob or fsspec URL")
     predict.add_argument("--out", metavar="DIR", required=True, help="where the predictions go")
 
@@ -62,6 +67,19 @@ def build_parser() -> argparse.ArgumentParser:
         "--notify", metavar="BLOCK", help="send events to a block, such as slack-webhook/team"
     )
 
+    up.add_argument(
+        "--allow-code",
+        metavar="PLACE",
+        action="append",
+        default=[],
+        help="let runs execute code from this folder, file, module or MLflow URI",
+    )
+    for each in (predict, retrain):
+        each.add_argument(
+            "--trust-code", action="store_true", help="run the data.prepare that a model carries"
+        )
+    runs = command("runs", "runs:runs", "list recent runs, or open one")
+    runs.add_argument("words", metavar="NAME | show RUN | logs RUN", nargs="*")
     command(
         "env", "env:env", 'print what a shell needs to reach `relight up`: eval "$(relight env)"'
     )
@@ -78,7 +96,7 @@ def build_parser() -> argparse.ArgumentParser:
         )
     for each in (demo, run, retrain, predict, doctor):
         each.add_argument("-v", "--verbose", action="store_true", help="show the libraries' output")
-    for each in (doctor, explain):
+    for each in (doctor, explain, runs):
         each.add_argument("--json", action="store_true", help="print JSON")
     return parser
 

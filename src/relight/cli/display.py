@@ -1,5 +1,6 @@
 """What a run shows in the terminal: a bar per stage, then a summary."""
 
+import time
 from typing import Any, Self
 
 from rich.panel import Panel
@@ -18,10 +19,16 @@ from relight.core.events import (
     Queued,
     Resumed,
     StageEntered,
+    Waiting,
+    WorkerJoined,
+    WorkerLeaving,
+    WorkerLost,
     parse_event,
 )
 from relight.core.result import Result
-from relight.report.wording import counted, duration, figure
+from relight.report.wording import counted, crew_news, duration, figure, pace
+
+LINE_SECONDS = 30.0
 
 
 class Display:
@@ -41,7 +48,7 @@ class Display:
             refresh_per_second=4,
         )
         self._bar: TaskID | None = None
-        self._stage = ""
+        self._stage, self._next_line = "", 0.0
 
     def __enter__(self) -> Self:
         self._bars.start()
@@ -63,7 +70,15 @@ class Display:
                 detail = f"{event.done:,}" + (f"/{event.total:,}" if event.total else "")
                 if event.loss is not None:
                     detail += f"  loss {event.loss:.6g}"
+                detail = f"{detail}  {pace(event)}".rstrip()
                 self._bars.update(self._bar, completed=event.done, total=event.total, detail=detail)
+                if self._bars.disable and event.rate and time.monotonic() > self._next_line:
+                    self._next_line = time.monotonic() + LINE_SECONDS
+                    self._say(f"    {detail}")
+            case Waiting(text=str(text)):
+                self._say(f"Waiting for workers. {text}", "yellow")
+            case WorkerLeaving() | WorkerLost() | WorkerJoined():
+                self._say(crew_news(event), "yellow")
             case Resumed():
                 self._say(f"Resuming from step {event.step}.")
             case DrillFired():
@@ -107,6 +122,8 @@ def show_summary(result: Result) -> None:
     )
     for name, value in result.metrics.items():
         console.say(f"  {name:<26}{figure(value)}")
+    for key, best in (result.best_params or {}).items():
+        console.say(f"  {f'best {key}':<25} {figure(best) if isinstance(best, float) else best}")
     console.say(f"  {'results':<26}{result.path}")
     if result.fallback:
         warning = Panel(result.fallback, title="Fallback", border_style="bold yellow")

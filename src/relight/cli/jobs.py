@@ -30,7 +30,13 @@ def run(arguments: Namespace) -> int:
 
 
 def predict(arguments: Namespace) -> int:
-    start = partial(api.predict, arguments.model, arguments.data, out=arguments.out)
+    start = partial(
+        api.predict,
+        arguments.model,
+        arguments.data,
+        out=arguments.out,
+        trust_code=arguments.trust_code,
+    )
     return _watch(arguments, start)
 
 

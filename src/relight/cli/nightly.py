@@ -23,7 +23,7 @@ def retrain(arguments: Namespace) -> int:
         job = load_job(arguments.job, overrides(arguments) | out)
         name = job.name
         day = parse_day(arguments.date) if arguments.date else day_of(job)
-        night = prepare_night(job, day, arguments.drill)
+        night = prepare_night(job, day, arguments.drill, trust_code=arguments.trust_code)
     parameters = job.model_dump() | {"date": day.isoformat(), "drill": arguments.drill}
     with Display(verbose=arguments.verbose) as display:
         result = launch("retrain", night.work, night, without_secrets(parameters), display.show)
@@ -39,5 +39,11 @@ def retrain(arguments: Namespace) -> int:
 def up(arguments: Namespace) -> int:
     from relight.deployments.service import serve
 
-    serve(arguments.jobs, port=arguments.port, notify=arguments.notify, say=say)
+    serve(
+        arguments.jobs,
+        port=arguments.port,
+        notify=arguments.notify,
+        allowed=arguments.allow_code,
+        say=say,
+    )
     return 0

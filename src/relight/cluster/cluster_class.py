@@ -4,13 +4,14 @@ import importlib
 import os
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import dask
 from distributed import LocalCluster, Security, SpecCluster, Status
 from distributed.deploy.cluster import Cluster
 
-from relight.cluster.spec import ClusterSpec
+from relight.cluster.kubernetes import kube_options
+from relight.cluster.spec import PART_OPTIONS, ClusterSpec
 from relight.cluster.ssh import lend_key
 from relight.cluster.workers import await_start
 from relight.core.credentials import revealed
@@ -22,7 +23,6 @@ from relight.diagnosis.diagnose import diagnose_text
 from relight.store.home import relight_home
 
 START_ADVICE = "Correct cluster.options, until the class starts with the same arguments in Python."
-PART_OPTIONS = ("scheduler_options", "worker_options")
 _MISTAKES = (TypeError, ValueError, ImportError, FileNotFoundError)
 # SSHCluster reads addresses from its processes' INFO lines, and hands them this configuration.
 _SSH_CONFIG = {"logging": {"distributed": "info"}}
@@ -34,7 +34,9 @@ def find_cluster_class(dotted: str) -> Any:
         found = getattr(importlib.import_module(module), name)
     except (ImportError, AttributeError, ValueError) as error:
         raise InputError(f"cluster.cluster_class: cannot import {dotted} ({error}).") from None
-    is_cluster = isinstance(found, type) and issubclass(found, Cluster)
+    # Dask Gateway's class has the same methods, but not the same base.
+    methods = ("scale", "close", "get_client")
+    is_cluster = isinstance(found, type) and all(hasattr(found, each) for each in methods)
     if not (is_cluster or (_is_ssh(dotted) and callable(found))):  # That one is a function.
         raise InputError(f"cluster.cluster_class: {dotted} is not a Dask cluster class.")
     return found
@@ -50,6 +52,7 @@ def start_cluster_class(
     try:
         given = revealed(spec.options)
         options = _with_tls(spec.cluster_class, given) if key else given | protocol
+        options = _for_the_plan(spec, plan, options)
         if key and over_ssh:
             lend_key(key, options, cleanup)
         with dask.config.set(_SSH_CONFIG if over_ssh else {}):
@@ -65,6 +68,25 @@ def start_cluster_class(
     if isinstance(cluster, SpecCluster) and not cluster.worker_spec:
         raise InputError(f"Set cluster.n_workers: {spec.cluster_class} starts none by itself.")
     return cluster
+
+
+def replenish(cluster: Any) -> None:
+    """Dask forgets a worker or a batch job that stays away, and starts it again only if asked."""
+    if isinstance(cluster, SpecCluster) and cluster.worker_spec.keys() - cluster.workers.keys():
+        cast(Any, cluster).loop.add_callback(cluster._correct_state)
+
+
+def _for_the_plan(spec: ClusterSpec, plan: Plan, options: dict[str, Any]) -> dict[str, Any]:
+    assert spec.cluster_class
+    if spec.cluster_class.endswith(".KubeCluster"):
+        return kube_options(options, spec.n_workers, on_gpus=spec.device == "gpu")
+    if _is_queue(spec.cluster_class) and (plan.device == "gpu" or _asks_for_gpus(plan, options)):
+        return {"worker_command": "relight.cluster.gpu_worker", "processes": 1} | options
+    return options
+
+
+def _asks_for_gpus(plan: Plan, options: dict[str, Any]) -> bool:
+    return plan.seeks_gpus and "gpu" in str(options).lower()
 
 
 def can_be_closed(dotted: str) -> bool:

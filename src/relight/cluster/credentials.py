@@ -4,9 +4,13 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
+import dask
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+
+from relight.cluster.spec import PART_OPTIONS, ClusterSpec
+from relight.core.plan import Plan
 
 KEY_FILE = "cluster.pem"
 CLOCK_SKEW = timedelta(days=1)
@@ -45,3 +49,15 @@ def tls_config(key: Path) -> dict[str, Any]:
     files = [f"{role}.{part}" for role in roles for part in ("cert", "key")]
     paths = {f"distributed.comm.tls.{name}": str(key) for name in ("ca-file", *files)}
     return {"distributed.comm.require-encryption": True, **paths}
+
+
+def wants_our_key(spec: ClusterSpec, plan: Plan) -> bool:
+    """Not if the job names a transport that has no TLS, or brings certificates of its own."""
+    parts = [spec.options.get(part) for part in PART_OPTIONS]
+    named = [str(each.get("protocol") or "tcp") for each in parts if isinstance(each, dict)]
+    if not spec.names_ucx:  # Else the plan says whether UCX has been given up.
+        named.append(str(spec.options.get("protocol") or "tcp"))
+    if plan.protocol == "ucx" or not all(each.startswith(("tcp", "tls")) for each in named):
+        return False
+    own = spec.options.get("security") or dask.config.get("distributed.comm.tls.ca-file")
+    return spec.local or not own

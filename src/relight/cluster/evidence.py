@@ -6,7 +6,7 @@ import os
 import re
 import signal
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -55,8 +55,13 @@ def ask_for_worker_logs(scratch: Path, seconds: float = 4.0) -> None:
         time.sleep(0.05)
 
 
-def read_logs(scratch: Path) -> dict[str, str]:
-    logs = {path.name: _tail(path) for path in sorted(scratch.glob("*.log"))}
+def log_sizes(scratch: Path) -> dict[str, int]:
+    return {path.name: path.stat().st_size for path in scratch.glob("*.log") if path.exists()}
+
+
+def read_logs(scratch: Path, since: Mapping[str, int]) -> dict[str, str]:
+    """`since` has the sizes that some of them had at an earlier moment."""
+    logs = {name: _tail(scratch / name, since.get(name, 0)) for name in sorted(log_sizes(scratch))}
     return {name: text for name, text in logs.items() if text}
 
 
@@ -83,7 +88,7 @@ def keep_evidence(folder: Folder, evidence: Evidence) -> None:
                 folder.write(name, redact(text))
 
 
-def _tail(path: Path) -> str:
+def _tail(path: Path, since: int = 0) -> str:
     with path.open("rb") as file:
-        file.seek(max(path.stat().st_size - LOG_TAIL_BYTES, 0))
+        file.seek(max(path.stat().st_size - LOG_TAIL_BYTES, since))
         return file.read().decode(errors="replace")

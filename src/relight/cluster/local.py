@@ -7,15 +7,20 @@ from typing import Any
 import dask
 from distributed import LocalCluster
 
+from relight.cluster.gpus import Gpu
 from relight.cluster.machine import coarse, gpus_of, installed, usable_memory
-from relight.cluster.spec import ClusterSpec, byte_count
+from relight.cluster.spec import UCX_OPTIONS, ClusterSpec, byte_count
 from relight.core.credentials import revealed
+from relight.core.errors import DiagnosedError
+from relight.core.evidence import Diagnosis
 from relight.core.plan import EngineTraits, Plan
 from relight.core.startup import import_quickly
+from relight.diagnosis.signatures_setup import DRIVER_ADVICE
 
 GPU_POOL_SHARE = 0.9
 SPILL_AT = 0.8
 
+_ALLOCATORS = ("rmm_pool_size", "rmm_managed_memory", "rmm_async")
 DASK_CONFIG = {
     # The watchdog tells a busy worker from a dead one; Dask's timers cannot.
     "distributed.scheduler.worker-ttl": None,
@@ -29,13 +34,17 @@ DASK_CONFIG = {
 }
 
 
+ELASTIC_CONFIG = {"distributed.scheduler.allowed-failures": 1000}
+"""The crew decides how many workers a task may outlive."""
+
+
 def start_local_cluster(
     spec: ClusterSpec, engine: EngineTraits, plan: Plan, scratch: Path, *, tls: bool
 ) -> LocalCluster:
     assert plan.n_workers, "a local plan has a size"
     planned = {"protocol", "n_workers"} if tls or spec.names_ucx else {"n_workers"}
     given = {key: value for key, value in revealed(spec.options).items() if key not in planned}
-    dask.config.set(DASK_CONFIG)
+    dask.config.set(DASK_CONFIG | (ELASTIC_CONFIG if engine.elastic else {}))
     if installed("bokeh"):
         import_quickly(["distributed.dashboard.scheduler"])
     options = {
@@ -49,6 +58,8 @@ def start_local_cluster(
         "local_directory": str(scratch / "dask"),
         "silence_logs": False,
     }
+    if "interface" in given:  # Dask takes only one of the two.
+        del options["host"]
     if plan.device == "gpu":
         return _start_on_gpus(spec, engine, plan, options, given)
     # Options for dask-cuda mean nothing once a job has fallen back to CPUs.
@@ -65,23 +76,41 @@ def _start_on_gpus(
 ) -> LocalCluster:
     from dask_cuda import LocalCUDACluster
 
-    gpus, n_workers = gpus_of(plan), plan.n_workers or 1
-    per_gpu = -(-n_workers // len(gpus))
+    gpus = gpus_of(plan, spec.listed_gpus)
+    cluster: LocalCluster = LocalCUDACluster(
+        **cuda_options(spec, engine, plan, gpus, options, given)
+    )
+    _share_gpus(cluster, plan.n_workers or 1)
+    return cluster
+
+
+def cuda_options(
+    spec: ClusterSpec,
+    engine: EngineTraits,
+    plan: Plan,
+    gpus: list[Gpu],
+    ours: dict[str, Any],
+    given: dict[str, Any],
+) -> dict[str, Any]:
+    """The job's options win, unless the plan has given up what they are for."""
+    if not gpus:
+        seen = ["The plan needs a GPU, and NVML shows none that this process may use."]
+        raise DiagnosedError(Diagnosis(cause="environment", evidence=seen, advice=DRIVER_ADVICE))
+    per_gpu = -(-(plan.n_workers or 1) // len(gpus))
     limit = int(min(gpu.free for gpu in gpus) * GPU_POOL_SHARE / per_gpu)
     if spec.gpu_memory_limit:
         limit = min(limit, byte_count(spec.gpu_memory_limit))
-    options["device_memory_limit"] = int(limit * SPILL_AT)
+    options = ours | {"device_memory_limit": int(limit * SPILL_AT)}
     if installed("rmm"):
-        options |= {"rmm_maximum_pool_size": limit, "rmm_allocator_external_lib_list": ["cupy"]}
-        if engine.collective == "always" or plan.protocol == "ucx":
-            options["rmm_pool_size"] = coarse(limit / 4)  # UCX maps a plain pool once.
-        else:
-            options["rmm_async"] = True  # This pool gives way when XGBoost or NCCL allocates.
-    cluster: LocalCluster = LocalCUDACluster(
-        CUDA_VISIBLE_DEVICES=[gpu.token for gpu in gpus], **options | given
-    )
-    _share_gpus(cluster, n_workers)
-    return cluster
+        options["rmm_allocator_external_lib_list"] = ["cupy"]
+        plain_pool = engine.collective == "always" or plan.protocol == "ucx"
+        if not any(key in given for key in _ALLOCATORS):
+            # UCX maps a plain pool once. The other gives way when XGBoost or NCCL allocates.
+            options |= {"rmm_pool_size": coarse(limit / 4)} if plain_pool else {"rmm_async": True}
+            options["rmm_maximum_pool_size"] = limit
+    if plan.protocol != "ucx":
+        given = {key: value for key, value in given.items() if key not in UCX_OPTIONS}
+    return options | given | {"CUDA_VISIBLE_DEVICES": [gpu.token for gpu in gpus]}
 
 
 def _share_gpus(cluster: LocalCluster, n_workers: int) -> None:

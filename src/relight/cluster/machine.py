@@ -22,10 +22,10 @@ class Machine:
     has_ucx: bool
 
 
-def this_machine() -> Machine:
+def this_machine(listed_gpus: str | None = None) -> Machine:
     return Machine(
         cores=cpu_count(),
-        gpus=len(visible_gpus()),
+        gpus=len(visible_gpus(listed_gpus)),
         has_dask_cuda=installed("dask_cuda") and installed("cupy"),
         has_ucx=installed("distributed_ucxx"),
     )
@@ -35,8 +35,8 @@ def installed(module: str) -> bool:
     return find_spec(module) is not None
 
 
-def gpus_of(plan: Plan) -> list[Gpu]:
-    return [gpu for gpu in visible_gpus() if gpu.token not in plan.excluded][: plan.n_workers]
+def gpus_of(plan: Plan, listed: str | None = None) -> list[Gpu]:
+    return [gpu for gpu in visible_gpus(listed) if gpu.token not in plan.excluded][: plan.n_workers]
 
 
 def local_threads(plan: Plan) -> int:

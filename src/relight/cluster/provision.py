@@ -4,22 +4,33 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import dask
-from distributed import Client
+from distributed import Client, Future, LocalCluster
 
 from relight.cluster import dashboard, remote
-from relight.cluster.cluster_class import PART_OPTIONS, can_be_closed, start_cluster_class
+from relight.cluster.cluster_class import replenish
 from relight.cluster.compute import Compute
-from relight.cluster.credentials import tls_config, write_key
+from relight.cluster.credentials import tls_config, wants_our_key, write_key
+from relight.cluster.keeper import Door
 from relight.cluster.local import GPU_POOL_SHARE, start_local_cluster
 from relight.cluster.machine import coarse, local_threads
 from relight.cluster.spec import ClusterSpec, byte_count
-from relight.cluster.workers import Worker, await_start, meet
+from relight.cluster.workers import (
+    Worker,
+    await_start,
+    greet,
+    listen_for_notices,
+    meet,
+    roster,
+    stop_listening_for_notices,
+)
 from relight.core.errors import DiagnosedError
+from relight.core.events import Event, Notice, Waiting
 from relight.core.evidence import Diagnosis
-from relight.core.plan import EngineTraits, Plan
+from relight.core.plan import Device, EngineTraits, Plan
 
 IDLE_WORKER_BYTES = 350 * 2**20
 """Python, Dask, Prefect, Arrow and XGBoost, before any data."""
@@ -31,7 +42,13 @@ LEAST_BUDGET = 32 * 2**20
 class Cluster:
     compute: Compute
     workers: list[Worker]
-    scheduler: str
+    others: set[str]
+    """The addresses of the workers that the plan leaves out."""
+    dashboard: str
+    greet: Callable[[str], "Future[Worker]"]
+    """Prepares a worker that comes later."""
+    replenish: Callable[[], None]
+    """Starts workers in place of those that nothing else will bring back."""
 
 
 def provision(
@@ -41,52 +58,93 @@ def provision(
     *,
     after_fault: bool,
     scratch: Path,
-    notify: Callable[[str], None],
+    send: Callable[[Event], None],
     cleanup: ExitStack,
     passwords: Sequence[str] = (),
+    door: Door | None = None,
 ) -> Cluster:
     """`cleanup` is given whatever must be closed. That never includes an attached cluster.
 
     `scratch` must be private. Each of `passwords` opens the dashboard of a cluster that we start.
+    `door` leads to a cluster class, and `after_fault` says that its workers have been used.
     """
+
+    def notify(text: str) -> None:
+        send(Notice(text=text))
+
     remote.use_certificates(spec)
-    if spec.attached:
+    local = None
+    if door:
+        dask.config.set(tls_config(door.key) if door.key else {})
+        client = Client(door.address, security=door.security, timeout=remote.CONNECT_SECONDS)
+        cleanup.enter_context(client)
+        if after_fault:
+            remote.restart(client, plan, retire_others=True)
+    elif spec.attached:
         client = cleanup.enter_context(remote.attach(spec))
         if spec.restart_workers and (after_fault or plan.env):
             remote.restart(client, plan)
     else:
-        client = _start(spec, engine, plan, scratch, passwords, cleanup)
-        if (address := str(client.scheduler_info()["address"])).startswith(("tcp:", "ucx", "ws:")):
-            notify(
-                "Anyone who can reach this cluster's ports can run code on it: Relight cannot "
-                f"close {spec.cluster_class or 'a cluster'} over {address.partition(':')[0]}."
-            )
-
+        local = _start_locally(spec, engine, plan, scratch, cleanup)
+        client = cleanup.enter_context(Client(local))
+        client.run_on_scheduler(dashboard.admit, list(passwords))
+    address = str(client.scheduler_info()["address"])
+    if not spec.attached and address.startswith(("tcp:", "ucx", "ws:")):
+        notify(
+            "Anyone who can reach this cluster's ports can run code on it: Relight cannot "
+            f"close {spec.cluster_class or 'a cluster'} over {address.partition(':')[0]}."
+        )
     # A local cluster was started without the excluded GPUs, and names its workers afresh.
     wanted = plan.model_copy(update={"excluded": ()}) if spec.local else plan
-    addresses = remote.await_workers(client, spec, wanted)
-    stacks = scratch / "stacks" if spec.local else None
-    workers = meet(
+    addresses = remote.await_workers(client, spec, wanted, lambda text: send(Waiting(text=text)))
+    welcome = partial(
+        greet,
         client,
-        addresses,
         env=plan.env,
-        stacks=stacks,
+        stacks=scratch / "stacks" if spec.local else None,
         stop_http=not spec.attached,
         cores=local_threads(plan) if spec.local else None,
-        wait_for_all=not spec.attached,
-        notify=notify,
     )
+    workers = meet(client, addresses, welcome, wait_for_all=not spec.attached, notify=notify)
     if silent := sorted(set(addresses) - {worker.address for worker in workers}):
         notify(f"Leaving out workers that run no task: {', '.join(silent)}.")
     workers = workers[: plan.n_workers]
-    scheduler = client.scheduler.address
     hoped_for_gpus = plan.device == "gpu" or plan.seeks_gpus
-    plan = _as_found(plan, workers, scheduler, gpu_wanted=spec.device == "gpu" or engine.gpu_only)
+    plan = _as_found(plan, workers, address, gpu_wanted=spec.device == "gpu" or engine.gpu_only)
     if hoped_for_gpus and plan.device == "cpu":
         some = any(worker.gpu for worker in workers)
         why = "not every worker has a GPU of its own" if some else "no worker can use CUDA"
         notify(f"The job runs on CPUs, since {why}.")
-    compute = Compute(
+    listen_for_notices(client, spec, workers)
+    compute = _compute_on(client, workers, spec, plan, notify)
+    if spec.attached:  # They outlive the run.
+        cleanup.callback(lambda: stop_listening_for_notices(client, compute.present))
+    others = set(addresses) - set(compute.workers)
+    link = door.dashboard if door else client.dashboard_link
+    return Cluster(compute, workers, others, link, welcome, partial(replenish, local))
+
+
+def borrow(client: Client, device: Device | None, notify: Callable[[str], None]) -> Compute:
+    """All the workers of a cluster that the user has, for work with no supervisor."""
+    client.wait_for_workers(1)
+    welcome = partial(greet, client, env={}, stacks=None, stop_http=False, cores=None)
+    workers = meet(client, list(roster(client)), welcome, wait_for_all=False, notify=notify)
+    plan = Plan(
+        engine="auto", device=device or "cpu", protocol="tcp", n_workers=None, seeks_gpus=not device
+    )
+    address = str(client.scheduler_info()["address"])
+    plan = _as_found(plan, workers, address, gpu_wanted=device == "gpu")
+    return _compute_on(client, workers, ClusterSpec(address=address), plan, notify)
+
+
+def _compute_on(
+    client: Client,
+    workers: list[Worker],
+    spec: ClusterSpec,
+    plan: Plan,
+    notify: Callable[[str], None],
+) -> Compute:
+    return Compute(
         client=client,
         workers=[worker.address for worker in workers],
         plan=plan,
@@ -95,45 +153,18 @@ def provision(
         device_memory=_device_budget(spec, workers) if plan.device == "gpu" else None,
         notify=notify,
     )
-    return Cluster(compute, workers, scheduler)
 
 
-def _start(
-    spec: ClusterSpec,
-    engine: EngineTraits,
-    plan: Plan,
-    scratch: Path,
-    passwords: Sequence[str],
-    cleanup: ExitStack,
-) -> Client:
-    closable = not spec.cluster_class or can_be_closed(spec.cluster_class)
-    key = write_key(scratch) if closable and _wants_our_key(spec, plan) else None
-    if closable:
-        config = dashboard.closed_http_config() | (tls_config(key) if key else {})
-        cleanup.enter_context(dask.config.set(config))
-    if spec.local:
-        started = start_local_cluster(spec, engine, plan, scratch, tls=bool(key))
-        cleanup.callback(started.close)
-        await_start(started)  # dask-cuda starts its workers with `scale`.
-    else:
-        started = start_cluster_class(spec, plan, cleanup, key)
-    client = Client(started)
-    cleanup.callback(client.close)
-    if closable:
-        client.run_on_scheduler(dashboard.admit, list(passwords))
-    return client
-
-
-def _wants_our_key(spec: ClusterSpec, plan: Plan) -> bool:
-    """Not if the job names a transport that has no TLS, or brings certificates of its own."""
-    parts = [spec.options.get(part) for part in PART_OPTIONS]
-    named = [str(each.get("protocol") or "tcp") for each in parts if isinstance(each, dict)]
-    if not spec.names_ucx:  # Else the plan says whether UCX has been given up.
-        named.append(str(spec.options.get("protocol") or "tcp"))
-    if plan.protocol == "ucx" or not all(each.startswith(("tcp", "tls")) for each in named):
-        return False
-    own = spec.options.get("security") or dask.config.get("distributed.comm.tls.ca-file")
-    return spec.local or not own
+def _start_locally(
+    spec: ClusterSpec, engine: EngineTraits, plan: Plan, scratch: Path, cleanup: ExitStack
+) -> LocalCluster:
+    key = write_key(scratch) if wants_our_key(spec, plan) else None
+    config = dashboard.closed_http_config() | (tls_config(key) if key else {})
+    cleanup.enter_context(dask.config.set(config))
+    started = start_local_cluster(spec, engine, plan, scratch, tls=bool(key))
+    cleanup.callback(started.close)
+    await_start(started)  # dask-cuda starts its workers with `scale`.
+    return started
 
 
 def _as_found(plan: Plan, workers: list[Worker], scheduler: str, *, gpu_wanted: bool) -> Plan:

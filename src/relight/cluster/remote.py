@@ -1,6 +1,8 @@
 """Reach a cluster beyond this machine: attach to it, and find its workers."""
 
+import math
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -20,6 +22,7 @@ CONNECT_SECONDS = 20
 RESTART_SECONDS = 120
 RETURN_SECONDS = 30
 """How long an attached or local cluster's missing workers are waited for."""
+QUEUE_SECONDS, QUIET_SECONDS = 1800, 5
 
 
 def check_cluster_spec(spec: ClusterSpec) -> None:
@@ -52,9 +55,12 @@ def attach(spec: ClusterSpec) -> Client:
     return Client(spec.address, scheduler_file=spec.scheduler_file, timeout=CONNECT_SECONDS)
 
 
-def restart(client: Client, plan: Plan) -> None:
+def restart(client: Client, plan: Plan, *, retire_others: bool = False) -> None:
     """Restart the workers that have nannies. Those that do not come back are left out later."""
-    addresses = [address for address, info in _eligible(client, plan).items() if info.get("nanny")]
+    workers = _eligible(client, plan)
+    addresses = [address for address, info in workers.items() if info.get("nanny")]
+    if retire_others and (others := list(workers.keys() - set(addresses))):
+        within(client, RESTART_SECONDS, lambda: client.retire_workers(others))
     with suppress(TimeoutError):
         within(
             client,
@@ -63,25 +69,41 @@ def restart(client: Client, plan: Plan) -> None:
         )
 
 
-def await_workers(client: Client, spec: ClusterSpec, plan: Plan) -> list[str]:
+def wait_limit(spec: ClusterSpec) -> float:
+    return spec.wait_timeout or (RETURN_SECONDS if spec.local else QUEUE_SECONDS)
+
+
+def no_workers(spec: ClusterSpec) -> Diagnosis:
+    limit = wait_limit(spec)
+    if spec.local:
+        return observation("worker-lost", f"A worker died, and was not back in {limit:g} s.")
+    return Diagnosis(
+        cause="worker-lost",
+        evidence=[f"The cluster has had no usable worker for {limit:g} s."],
+        advice="Check that workers start and can reach the scheduler, or, if they are only "
+        "queueing, raise cluster.wait_timeout.",
+        lasting=True,
+    )
+
+
+def await_workers(
+    client: Client, spec: ClusterSpec, plan: Plan, say: Callable[[str | None], None]
+) -> list[str]:
     """The addresses of the workers that the plan may use, once enough of them are there."""
-    deadline = time.monotonic() + RETURN_SECONDS
-    while len(found := _eligible(client, plan)) < (plan.n_workers or 1):
-        if time.monotonic() > deadline:
-            if spec.attached:
-                break
-            if spec.local:  # All of them had started. Only a cluster class's may still be queuing.
-                seen = f"A worker died as it started, and was not back in {RETURN_SECONDS} s."
-                raise DiagnosedError(observation("worker-lost", seen))
-        time.sleep(0.2)
-    if not found:
-        raise DiagnosedError(
-            Diagnosis(
-                cause="worker-lost",
-                evidence=[f"The cluster has had no usable worker for {RETURN_SECONDS} s."],
-                advice="Start workers, and check that they can reach the scheduler.",
-            )
-        )
+    began, wanted, said = time.monotonic(), plan.n_workers or 1, None
+    while len(found := _eligible(client, plan)) < wanted:
+        waited = time.monotonic() - began
+        if waited > wait_limit(spec) and (spec.local or not found):
+            raise DiagnosedError(no_workers(spec))
+        # Nobody has promised an attached cluster more workers than it has.
+        if found and waited > min(wait_limit(spec), RETURN_SECONDS if spec.attached else math.inf):
+            break
+        text = f"The cluster has {len(found)} of {wanted} workers."
+        if waited > QUIET_SECONDS and text != said:
+            say(said := text)
+        time.sleep(0.2 if waited > QUIET_SECONDS else 0.05)
+    if said:
+        say(None)
     return list(found)
 
 

@@ -4,8 +4,11 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from relight.core.credentials import Options, Url
+from relight.core.credentials import Options, Url, revealed
 from relight.core.table import Table, choice
+
+UCX_OPTIONS = ("enable_nvlink", "enable_infiniband", "enable_tcp_over_ucx", "enable_rdmacm")
+PART_OPTIONS = ("scheduler_options", "worker_options")
 
 
 def _check_size(size: str | int) -> str | int:
@@ -52,6 +55,12 @@ class ClusterSpec(Table):
     restart_workers: bool = Field(
         False, description="Allow restarting the workers of an attached cluster after a fault."
     )
+    wait_timeout: float | None = Field(
+        None, gt=0, description="Seconds to wait for workers. Default: 1800, or 30 for local ones."
+    )
+    notice_url: Url | None = Field(
+        None, description="Where a worker can learn that its spot machine is being taken away."
+    )
     cluster_class: str | None = Field(
         None, description="Start this Dask cluster class, such as dask_jobqueue.SLURMCluster."
     )
@@ -64,6 +73,14 @@ class ClusterSpec(Table):
     @property
     def names_ucx(self) -> bool:
         return str(self.address or self.options.get("protocol")).startswith("ucx")
+
+    @property
+    def listed_gpus(self) -> str | None:
+        """The option CUDA_VISIBLE_DEVICES, as the variable would spell it."""
+        listed = revealed(self.options).get("CUDA_VISIBLE_DEVICES") if self.local else None
+        if listed is None:
+            return None
+        return ",".join(map(str, listed)) if isinstance(listed, list | tuple) else str(listed)
 
     @property
     def local(self) -> bool:

@@ -10,12 +10,15 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-from distributed import Client, SpecCluster, get_worker
+from distributed import Client, Future, SpecCluster, get_worker
 
+from relight.cluster import notices
 from relight.cluster.checks.facts import pool_bytes
 from relight.cluster.evidence import dump_stacks_on_signal
 from relight.cluster.gpus import Gpu, visible_gpus
 from relight.cluster.machine import installed
+from relight.cluster.spec import ClusterSpec
+from relight.core import preemption
 from relight.core.errors import DiagnosedError
 from relight.core.parallel import threads
 from relight.diagnosis.observed import observation
@@ -77,28 +80,55 @@ def roster(client: Client) -> dict[str, dict[str, Any]]:
     return dict(client.sync(scheduler.identity, n_workers=-1)["workers"])
 
 
-def meet(
+def greet(
     client: Client,
-    addresses: Sequence[str],
+    address: str,
     *,
     env: dict[str, str],
     stacks: Path | None,
     stop_http: bool,
     cores: int | None,
+) -> "Future[Worker]":
+    """Prepare a worker. A task does it, so a blocked worker does not answer."""
+    return client.submit(
+        _prepare, env, stacks, stop_http, cores, workers=[address], pure=False, priority=100
+    )
+
+
+def listen_for_notices(client: Client, spec: ClusterSpec, workers: Sequence[Worker]) -> None:
+    """Signals can be caught only in a worker's main thread, where no task runs."""
+    run_briefly(client, [each.address for each in workers], notices.listen, spec.notice_url)
+    if not spec.local and (minded := [each.address for each in workers if each.nanny]):
+        run_briefly(client, minded, notices.pass_signal_on, nanny=True)
+
+
+def stop_listening_for_notices(client: Client, addresses: list[str]) -> None:
+    run_briefly(client, addresses, notices.stop_listening)
+    run_briefly(client, addresses, notices.keep_signal, nanny=True)
+
+
+def run_briefly(client: Client, addresses: list[str], *call: Any, nanny: bool = False) -> None:
+    """For calls that nothing depends on, so a worker that fails or has gone is passed over."""
+    with suppress(Exception):
+        within(
+            client, 7, lambda: client.run(*call, workers=addresses, nanny=nanny, on_error="ignore")
+        )
+
+
+def meet(
+    client: Client,
+    addresses: Sequence[str],
+    welcome: Callable[[str], "Future[Worker]"],
+    *,
     wait_for_all: bool,
     notify: Callable[[str], None],
 ) -> list[Worker]:
-    """Prepare the workers, in name order. A task does it, so a blocked worker does not answer."""
-    futures = {
-        address: client.submit(
-            _prepare, env, stacks, stop_http, cores, workers=[address], pure=False, priority=100
-        )
-        for address in addresses
-    }
+    """Those that answer, in name order."""
+    futures = {address: welcome(address) for address in addresses}
     began = last_answer = time.monotonic()
     workers: list[Worker] = []
     while futures:
-        time.sleep(0.03)
+        time.sleep(0.01)
         now = time.monotonic()
         for address in [address for address, future in futures.items() if future.done()]:
             workers.append(futures.pop(address).result())
@@ -122,6 +152,7 @@ def _prepare(
 ) -> Worker:
     worker = get_worker()
     os.environ.update(env)
+    preemption.announce(False)
     if stop_http:  # Its pages ask for no password, and the scheduler's show the same.
         worker.loop.add_callback(worker.http_server.stop)
         worker.loop.add_callback(worker.http_server.close_all_connections)

@@ -40,6 +40,8 @@ class Rows:
     """Which of the block's rows these are. None: all."""
     target: Array | None
     """Class codes on the features' device, with -1 for none."""
+    weight: Array | None = field(default=None, kw_only=True)
+    """Above 0, and on the features' device."""
 
     def __len__(self) -> int:
         return int(self.features.shape[0])
@@ -50,7 +52,7 @@ class Rows:
 
     @property
     def nbytes(self) -> int:
-        extras = (self.kept, self.target)
+        extras = (self.kept, self.target, self.weight)
         return arrays.nbytes(self.features) + sum(x.nbytes for x in extras if x is not None)
 
     def positions(self, device: Device = "cpu") -> Array:
@@ -82,6 +84,9 @@ def rows_of(batch: Batch, view: View, device: Device, *, target: bool = False) -
         side = (batch.split >= view.lowest) & (batch.split < view.below)
         kept = side if kept is None else kept & side
     features, codes = batch.features, batch.target if target else None
+    if (weight := batch.weight if target else None) is not None:
+        kept = weight > 0 if kept is None else kept & (weight > 0)
+        weight = arrays.to_device(weight[kept], device)
     if kept is None or kept.all():
         kept = None
     else:
@@ -93,4 +98,5 @@ def rows_of(batch: Batch, view: View, device: Device, *, target: bool = False) -
         codes = arrays.module_for(device).where(codes == codes, codes, -1).astype(np.int32)
     if not arrays.is_sparse(features):
         features = arrays.to_device(features, device)
-    return Rows(batch.start, arrays.to_device(view.scaling.apply(features), device), kept, codes)
+    features = arrays.to_device(view.scaling.apply(features), device)
+    return Rows(batch.start, features, kept, codes, weight=weight)

@@ -4,12 +4,15 @@ Each worker owns one `Shard`: a contiguous run of parts, of which it keeps as ma
 allows and loads the rest again on every pass.
 """
 
+import math
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
+from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any, Generic, Protocol, Self, TypeVar
+from weakref import WeakValueDictionary
 
 from distributed import Future
 
@@ -18,6 +21,7 @@ from relight.core.parallel import MOST_AHEAD, threads
 
 # A longer pass is split into several tasks, so that it shows progress.
 TASK_SECONDS = 3.0
+LARGEST_IN_A_TASK = 8 * 10**6
 _background = futures.ThreadPoolExecutor(MOST_AHEAD + 1, "relight-ahead")
 
 
@@ -30,20 +34,34 @@ P = TypeVar("P", bound=Part)
 T = TypeVar("T")
 
 
+@dataclass
+class _Room:
+    left: int
+
+
+_rooms: WeakValueDictionary[str, _Room] = WeakValueDictionary()
+
+
 class Shard(Generic[P]):
     def __init__(
-        self, loaders: Sequence[Callable[[], P]], budget: int, concurrent: bool = False
+        self,
+        loaders: Sequence[Callable[[], P]],
+        budget: int,
+        concurrent: bool = False,
+        family: str = "",
     ) -> None:
+        """The shards of a `family` share the budget, if one worker comes to hold several."""
+        self._family = family or uuid.uuid4().hex
+        self._room = _rooms.setdefault(self._family, _Room(budget))
         self._concurrent = concurrent
         self._early: dict[int, futures.Future[P]] = {}
         self._loaders = loaders
         self._budget = budget
         self._kept: dict[int, P] = {}
-        self._kept_bytes = 0
 
     def __reduce__(self) -> tuple[type[Self], tuple[Any, ...]]:
         # When Dask spills a shard, the memory is freed and nothing big is written.
-        return type(self), (self._loaders, self._budget, self._concurrent)
+        return type(self), (self._loaders, self._budget, self._concurrent, self._family)
 
     def __len__(self) -> int:
         return len(self._loaders)
@@ -62,11 +80,9 @@ class Shard(Generic[P]):
         self._early = {
             at: self._early.get(at) or _started(self._loaders[at], ahead) for at in wanted
         }
-        if self._kept_bytes + (size := self._early[index].result().nbytes) <= self._budget:
-            self._kept[index], self._kept_bytes = (
-                self._early.pop(index).result(),
-                self._kept_bytes + size,
-            )
+        if (size := self._early[index].result().nbytes) <= self._room.left:
+            self._kept[index] = self._early.pop(index).result()
+            self._room.left -= size
 
     def __iter__(self) -> Iterator[P]:
         return (self[index] for index in range(len(self)))
@@ -95,10 +111,12 @@ class Shards(Generic[P]):
 
         `concurrent` lets a worker call the next few while it works on a part.
         """
-        self.compute = compute
+        self.compute, family = compute, uuid.uuid4().hex
         self.lengths = {w: len(run) for w, run in zip(compute.workers, runs, strict=True) if run}
         self.futures: dict[str, Future[Any]] = {
-            worker: submit(compute, worker, "shard", partial(Shard, run, budget, concurrent))
+            worker: submit(
+                compute, worker, "shard", partial(Shard, run, budget, concurrent, family)
+            )
             for worker, run in zip(compute.workers, runs, strict=True)
             if run
         }
@@ -138,13 +156,19 @@ def submit(
     compute: Compute, worker: str, name: str, function: Callable[..., Any], *args: Any
 ) -> Future[Any]:
     key = f"{name}-{uuid.uuid4().hex}"
-    future: Future[Any] = compute.client.submit(function, *args, key=key, workers=[worker])
+    future: Future[Any] = compute.client.submit(
+        function, *args, key=key, workers=[compute.at(worker)]
+    )
     return future
 
 
 def send(compute: Compute, worker: str, value: Any) -> Future[Any]:
-    """Put a value that is too big for a task's description on a worker."""
-    future: Future[Any] = compute.client.scatter([value], workers=[worker], hash=False)[0]
+    """Put a value on a worker. Dask can send a small one again, if the worker is lost."""
+    if getattr(value, "nbytes", math.inf) < LARGEST_IN_A_TASK:
+        return submit(compute, worker, "value", partial(_same, value))
+    future: Future[Any] = compute.client.scatter([value], workers=[compute.at(worker)], hash=False)[
+        0
+    ]
     return future
 
 
@@ -177,6 +201,10 @@ def fold_parts(
         del part  # A streamed block is freed before the next is read.
     assert total is not None
     return total
+
+
+def _same(value: T) -> T:
+    return value
 
 
 def _rest(result: tuple[int | None, object]) -> tuple[int | None, None]:

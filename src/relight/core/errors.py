@@ -12,6 +12,18 @@ class InputError(RelightError):
     """A mistake in a job, its data or a model folder. No retry or fallback can mend it."""
 
 
+class OwnCodeError(RelightError):
+    """The user's own model failed, and no fault of the cluster explains it."""
+
+
+class RowError(RelightError):
+    """The user's own model cannot take one row, counted from the start of its batch."""
+
+    def __init__(self, row: int, problem: str) -> None:
+        super().__init__(row, problem)
+        self.row, self.problem = row, problem
+
+
 class StorageError(RelightError):
     """The output cannot be written: a full disk, no permission, or another run holds it."""
 

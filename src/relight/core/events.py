@@ -3,11 +3,11 @@
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from relight.core.evidence import Cause, Diagnosis, Redacted
 from relight.core.plan import Plan
-from relight.core.result import CheckResult
+from relight.core.result import CheckResult, Search
 
 Listener = Callable[[dict[str, Any]], None]
 _KINDS: dict[str, type["Event"]] = {}
@@ -58,6 +58,29 @@ class ClusterUp(Event, kind="cluster-up"):
     workers: list[dict[str, Any]]
 
 
+class Waiting(Event, kind="waiting"):
+    text: str | None
+    """None once there are workers again."""
+
+
+class WorkerLeaving(Event, kind="worker-leaving"):
+    name: str
+    reason: str
+
+
+class WorkerLost(Event, kind="worker-lost"):
+    """The attempt goes on without it."""
+
+    name: str
+    preempted: bool = False
+
+
+class WorkerJoined(Event, kind="worker-joined"):
+    name: str
+    address: str
+    pid: int
+
+
 class Checked(Event, kind="check", stored=False):
     check: CheckResult
 
@@ -80,10 +103,33 @@ class Progressed(Event, kind="progress", stored=False):
     total: int | None
     whole_step: bool
     loss: float | None = None
+    rate: float | None = None
+    """Rows a second, in inference."""
 
 
 class Checkpointed(Event, kind="checkpoint"):
     step: int
+    series: str = Field("", exclude_if=lambda series: not series)
+    """Names a search or an estimator, which keep checkpoints of their own."""
+
+
+class TrialStarted(Event, kind="trial-started", stored=False):
+    number: int
+    expendable: bool
+    """If it runs out of memory, it is at fault, and not the plan."""
+
+
+class TrialDone(Event, kind="trial-done"):
+    number: int
+    value: float | None
+
+
+class Tuned(Event, kind="tuned", stored=False):
+    search: Search
+
+
+class RowsSetAside(Event, kind="set-aside", stored=False):
+    rows: int
 
 
 class ChunkDone(Event, kind="chunk-done"):
@@ -93,6 +139,10 @@ class ChunkDone(Event, kind="chunk-done"):
 
 class StoreAwaited(Event, kind="store-wait", stored=False):
     text: str
+
+
+class StillWorking(Event, kind="working", stored=False):
+    """A step that has a deadline of its own is within it."""
 
 
 class Notice(Event, kind="notice"):

@@ -27,6 +27,8 @@ class EngineTraits:
     """Its own modules, which are worth importing early."""
     needs_ucx: bool = False
     takes_sparse: bool = True
+    elastic: bool = True
+    """Some of its work can move to another worker."""
     starts_cluster: bool = False
     """It makes a cluster of its own, which only a plan's `env` reaches."""
 

@@ -1,8 +1,8 @@
 """A run's outcome, as stored in `result.json`."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel
+from pydantic import AfterValidator, BaseModel, Field
 
 from relight.core.credentials import without_credentials
 from relight.core.evidence import Cause, Diagnosis, Redacted
@@ -37,6 +37,35 @@ class Attempt(BaseModel):
     """What was decided after it failed, and why."""
     fell_back: bool = False
     """Whether that remedy changed the plan."""
+    progressed: bool = False
+    """Whether it committed a checkpoint or a chunk that no earlier attempt had."""
+    reached: int | None = None
+    """The step of its last checkpoint."""
+    preempted: bool = False
+    """It ended because a worker was taken away with notice."""
+    in_trial: bool = False
+    """It was in a trial of a search that can do without that trial."""
+    lost_workers: list[str] = []
+    """Those that it went on without."""
+
+
+class Trial(BaseModel):
+    number: int
+    params: dict[str, Any]
+    state: Literal["complete", "pruned", "failed"]
+    value: float | None = None
+    """The search's metric, if the trial is complete."""
+    seconds: float = 0.0
+    note: Redacted = ""
+    """Why it failed."""
+    costs: dict[int, float] = Field({}, exclude=True)
+    """By step, for pruning later trials."""
+
+
+class Search(BaseModel):
+    metric: str
+    best_params: dict[str, Any]
+    trials: list[Trial]
 
 
 class Result(BaseModel):
@@ -54,5 +83,12 @@ class Result(BaseModel):
     verdict: str | None = None
     """Why it failed."""
     cause: Cause | None = None
+    promotion: str | None = None
+    """For a night: what the gate decided, and why."""
+    rejected: int = 0
+    """Rows that were set aside."""
+    tuned_for: str | None = None
+    best_params: dict[str, Any] | None = None
+    trials: list[Trial] = []
     flow_run_id: str | None = None
     seconds: float = 0.0

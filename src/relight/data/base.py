@@ -87,7 +87,7 @@ class HoldOut(BaseModel):
 
     @property
     def columns(self) -> list[str]:
-        return list(filter(None, [self.flag, self.group, self.time and self.time.name]))
+        return list(filter(None, [self.flag, self.group, self.time.name if self.time else None]))
 
 
 class Schema(BaseModel):
@@ -201,6 +201,8 @@ class Dataset(ABC):
     """What the user should know, such as columns left out."""
     unlabelled: int = 0
     """Rows that lack the target."""
+    carried: list[str] = []
+    """The columns of `Batch.carried`."""
 
     @abstractmethod
     def block(self, start: int, stop: int) -> Block: ...
@@ -232,6 +234,7 @@ class Source(ABC):
     row_bytes: float
     notices: list[str]
     columns: list[Column]
+    carried: list[str] = []
 
     @abstractmethod
     def scan(self, mapper: Mapper) -> Dataset:

@@ -69,6 +69,7 @@ class FileDataset(Dataset):
         self.schema, self.columns = understood.schema, understood.columns
         self.notices = findings.notices + understood.notices
         self.encoder, self.unlabelled = Encoder(understood, findings.ids), understood.unlabelled
+        self.carried = [*understood.carrier.matrix_names, *filter(None, understood.carrier.types)]
         self.pieces = [piece for piece in findings.pieces if piece.rows]
         self._starts = [0, *accumulate(piece.rows for piece in self.pieces)]
         self.rows = self._starts[-1]

@@ -74,7 +74,7 @@ class FileSource(Source):
         self._describe(seen)
 
     def _describe(self, seen: FileDataset) -> None:
-        self._rows_seen = seen.rows
+        self._rows_seen, self.carried = seen.rows, seen.carried
         if isinstance(self._interpreter, WholeTables):
             self.seen = seen
         self.schema, self.row_bytes = seen.schema, seen.row_bytes

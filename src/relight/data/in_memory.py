@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from relight.core.arrays import dense
 from relight.core.errors import InputError
 from relight.data.base import Batch, Schema
 from relight.data.names import MATRIX, Names, made_up
@@ -39,6 +40,16 @@ def batch_from(table: Any, schema: Schema) -> Batch:
     findings.observe(raw, stored.ask, lambda row: f"row {row:,}")
     encoder = Encoder(stored.understand(findings, whole=True), findings.ids)
     return encoder.encode([(rows, [(raw, frozenset())])] if rows else [], 0, "cpu", split=False)
+
+
+def as_frame(table: Any) -> Any:
+    import pandas as pd
+
+    if isinstance(table, pa.Table | pa.RecordBatch):
+        return table.to_pandas()
+    if isinstance(table, pd.DataFrame):
+        return table.copy()
+    return pd.DataFrame(matrix := dense(_matrix(table)), columns=made_up(matrix.shape[1]))
 
 
 def _matrix(table: Any) -> Any:

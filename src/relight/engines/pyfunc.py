@@ -1,8 +1,9 @@
 """How `mlflow.pyfunc.load_model` opens a registered model. Every version names this module."""
 
+import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -30,9 +31,11 @@ class Served:
         return self.model.predict(_as_table(table))
 
 
-def _load_pyfunc(path: str) -> Served:
+def _load_pyfunc(path: str, model_config: Mapping[str, Any] | None = None) -> Served:
     _leave_input_to_the_model()
-    return Served(load_model(Folder(path)))
+    said = (model_config or {}).get("trust_code") is True
+    trusted = said or os.environ.get("RELIGHT_TRUST_CODE") == "1"
+    return Served(replace(load_model(Folder(path)), trusted=trusted))
 
 
 def signature(folder: Folder) -> ModelSignature:
@@ -40,7 +43,7 @@ def signature(folder: Folder) -> ModelSignature:
     model = load_model(folder)
     schema = model.schema
     columns = {feature.column or feature.name: feature for feature in schema.features}
-    if len(columns) > MOST_NAMED_INPUTS:
+    if schema.prepare or len(columns) > MOST_NAMED_INPUTS:  # Its input is not its features.
         inputs: list[Any] = [ColSpec(AnyType())]
     else:
         inputs = [ColSpec(_input_type(feature), name) for name, feature in columns.items()]

@@ -2,15 +2,52 @@
 
 from collections import deque
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from relight.core.errors import OwnCodeError, RowError
 from relight.core.parallel import overlapped, threads
 from relight.core.plan import Device
 from relight.data.base import Batch, Block
+from relight.data.readers.pieces import REASON
 from relight.store.predictions import Predictions, Rows
+
+OnDone = Callable[[Rows, int], None]
+"""Gets a chunk, and how many of its rows were set aside."""
+
+
+@dataclass(frozen=True)
+class Beside:
+    """What the predictions hold beside the model's own columns."""
+
+    id: str | None = None
+    keep: Sequence[str] = ()
+    """As the data spells them."""
+    held_out: float | None = None
+    """The test fraction, if they are to say which rows were held out."""
+
+    def added_to(self, table: pa.Table, batch: Batch) -> pa.Table:
+        if self.held_out is not None and batch.split is not None:
+            table = table.append_column("held_out", pa.array(batch.split < self.held_out))
+        first = {"row": pa.array(np.arange(batch.start, batch.stop))}
+        if "row" in table.column_names:
+            table = table.rename_columns({"row": "row_predicted"})
+
+        def copy(name: str, column: pa.Array, suffix: str) -> None:
+            while name in first or name in table.column_names:
+                name += suffix
+            first[name] = column
+
+        if self.id and batch.ids is not None:
+            copy(self.id, batch.ids, "_id")
+        for name in self.keep:
+            if name != self.id and batch.carried is not None:
+                copy(name, batch.carried[name], "_input")
+        return pa.table(first | dict(zip(table.column_names, table.columns, strict=True)))
 
 
 class Chunks:
@@ -21,31 +58,34 @@ class Chunks:
         blocks: Sequence[Block],
         apply: Callable[[Batch], pa.Table],
         device: Device,
-        id_column: str | None,
+        beside: Beside,
         predictions: Predictions,
-        roomy: bool,
+        ahead: range,
     ) -> None:
-        self.roomy = roomy
+        """`ahead` bounds how many other chunks are read, and written, while one is computed."""
         self.blocks, self.apply, self.device = blocks, apply, device
-        self.id_column, self.predictions = id_column, predictions
+        self.beside, self.predictions, self.ahead = beside, predictions, ahead
 
-    def write(self, on_done: Callable[[Rows], None]) -> None:
-        """With threads to spare, reading and writing other chunks overlap the computing."""
+    def write(self, on_done: OnDone) -> None:
         left = []
         for block in self.blocks:
             if self.predictions.has(rows := (block.start, block.stop)):
-                on_done(rows)  # A retried task finds its first ones done.
+                on_done(rows, self.predictions.set_aside(rows))  # As a retried task finds some.
             else:
                 left.append(block)
 
-        def commit(rows: Rows, table: pa.Table) -> None:
-            self.predictions.commit(rows, table)
-            on_done(rows)
+        def commit(rows: Rows, table: pa.Table, rejected: pa.Table | None) -> None:
+            self.predictions.commit(rows, table, rejected)
+            on_done(rows, len(rejected or ()))
 
-        ahead = threads.ahead * self.roomy
-        reads = (partial(block.read, self.device) for block in left)
+        ahead = min(max(threads.ahead, self.ahead[0]), self.ahead[-1])
+        split = self.beside.held_out is not None
+        reads = (partial(block.read, self.device, split=split) for block in left)
         batches = overlapped(reads, ahead * all(block.concurrent for block in left))
-        commits = (partial(commit, (each.start, each.stop), self._table(each)) for each in batches)
+        commits = (
+            partial(commit, (block.start, block.stop), *self._tables(block, batch))
+            for block, batch in zip(left, batches, strict=True)
+        )
         deque(overlapped(commits, ahead), maxlen=0)
 
     def write_on_worker(self) -> None:
@@ -53,11 +93,17 @@ class Chunks:
         from distributed import get_worker
 
         announce = partial(get_worker().log_event, self.predictions.token)
-        self.write(lambda rows: announce(list(rows)))
+        self.write(lambda rows, rejected: announce([*rows, rejected]))
 
-    def _table(self, batch: Batch) -> pa.Table:
-        table = self.apply(batch)
-        if self.id_column and batch.ids is not None:
-            taken = self.id_column in ("row", *table.column_names)
-            table = table.add_column(0, self.id_column + ("_id" if taken else ""), batch.ids)
-        return table.add_column(0, "row", pa.array(np.arange(batch.start, batch.stop)))
+    def _tables(self, block: Block, batch: Batch) -> tuple[pa.Table, pa.Table | None]:
+        try:
+            table, reasons = self.apply(batch), batch.reasons
+        except RowError as error:
+            raise OwnCodeError(f"{block.place(block.start + error.row)}: {error.problem}") from None
+        if REASON in table.column_names:
+            reasons = table[REASON] if reasons is None else pc.coalesce(reasons, table[REASON])
+            table = table.drop_columns(REASON)
+        table = self.beside.added_to(table, batch)
+        if reasons is None or reasons.null_count == len(reasons):
+            return table, None
+        return table, pa.table({"row": table["row"], "reason": reasons}).drop_null()

@@ -19,6 +19,7 @@ from relight.job.toml_limits import MAX_DEPTH, check_depth, check_toml, too_deep
 MAX_JOB_BYTES = 4 * 2**20
 PATH_KEYS = (
     "data.path",
+    "data.prepare",
     "output.path",
     "cluster.scheduler_file",
     "cluster.tls.ca_file",

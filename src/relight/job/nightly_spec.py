@@ -47,6 +47,11 @@ class PromotionSpec(Table):
         {}, description='Scores that any champion must reach, such as {"accuracy": 0.9}.'
     )
     maximum: dict[str, float] = Field({}, description="Scores that no champion may exceed.")
+    min_rows_share: float = Field(
+        0.5,
+        ge=0,
+        description="Hold a challenger with fewer usable rows than this share of the champion's.",
+    )
     drift_threshold: float = Field(
         0.25, gt=0, description="The population stability index at which a column has drifted."
     )

@@ -15,7 +15,7 @@ from relight.report.run_files import if_readable
 from relight.store.bundle import Bundle, load_bundle
 from relight.store.folder import Folder
 from relight.store.generations import latest_work
-from relight.store.own_files import MODEL, PROMOTION, RESULT, SAMPLE
+from relight.store.own_files import CURVES, MODEL, PROMOTION, RESULT, SAMPLE
 from relight.store.predictions import PREDICTIONS
 
 SAMPLED_FILES = 4
@@ -25,10 +25,11 @@ RUN_ROWS = 5
 MOST_BYTES_PER_FILE = 2**25
 
 
-def describe_results(kind: str, folder: Folder) -> About:
-    from relight.models.plots import ModelFiles  # matplotlib is slow to import.
+def describe_results(kind: str | None, folder: Folder) -> About:
+    """`kind` is None for a model of the user's own."""
+    from relight.models.plots import ModelFiles, predictions  # matplotlib is slow to import.
 
-    work, declared = latest_work(folder), DECLARATIONS[kind]
+    work, declared = latest_work(folder), DECLARATIONS[kind] if kind else None
     attempts = Result.model_validate_json(folder.read(RESULT)).attempts
     model = if_readable(lambda: load_bundle(work / MODEL))
     files = ModelFiles(
@@ -37,11 +38,15 @@ def describe_results(kind: str, folder: Folder) -> About:
         predictions=if_readable(lambda: _sample_predictions(work / PREDICTIONS)) or {},
         inputs=if_readable(lambda: np.load(io.BytesIO(work.read(SAMPLE)), allow_pickle=False)),
         resumed_from=attempts[-1].resumed_from if attempts else None,
+        curves=if_readable(lambda: json.loads(work.read(CURVES))) or {},
     )
     return About(
-        subject=declared.title,
-        charts=list(declared.plots(files)),
-        preview={name: values[:RUN_ROWS] for name, values in files.predictions.items()},
+        subject=declared.title if declared else "Your own model",
+        charts=list(declared.plots(files) if declared else predictions(files)),
+        preview={
+            name: values[:RUN_ROWS]
+            for name, values in list(files.predictions.items())[:SAMPLED_COLUMNS]
+        },
         promotion=if_readable(lambda: json.loads(folder.read(PROMOTION))),
     )
 
@@ -53,7 +58,11 @@ def _sample_predictions(folder: Folder) -> dict[str, list[Any]]:
     for name in chosen:
         with folder.open(name) as file:
             parquet = pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
-            wanted = parquet.schema_arrow.names[:SAMPLED_COLUMNS]
+            wanted = [
+                name
+                for at, name in enumerate(parquet.schema_arrow.names)
+                if at < SAMPLED_COLUMNS or name.startswith(("prediction", "contribution_"))
+            ]
             runs = SAMPLED_ROWS // RUN_ROWS // len(chosen)
             stride = max(RUN_ROWS, math.ceil(parquet.metadata.num_rows / runs))
             read = 0

@@ -9,8 +9,12 @@ from relight.core.credentials import Url
 from relight.core.table import Table
 from relight.data.spec import DataSpec
 from relight.job.nightly_spec import PromotionSpec, ScheduleSpec
+from relight.job.tune_spec import TuneSpec
 from relight.models.catalog import ModelSpec, declaration_of
 from relight.supervisor.spec import RecoverySpec
+
+CHOSEN_FRACTION = 0.2
+"""For a job that says how to hold rows out, and not how many."""
 
 
 class OutputSpec(Table):
@@ -23,12 +27,16 @@ class OutputSpec(Table):
     chunk_rows: int | None = Field(
         None, ge=1, description="Rows per prediction file. Default: from memory and row width."
     )
+    keep: list[str] = Field([], description="Input columns to copy into the predictions.")
+    held_out: bool = Field(False, description="Add a column that marks the held-out rows.")
+    contributions: bool = Field(False, description="XGBoost: add each column's part in the score.")
 
 
 class Job(Table):
     name: str = Field("job", min_length=1, max_length=200)
     data: DataSpec = Field(discriminator="kind")
     model: ModelSpec = Field(discriminator="kind")
+    tune: TuneSpec = TuneSpec()
     cluster: ClusterSpec = ClusterSpec()
     recovery: RecoverySpec = RecoverySpec()
     output: OutputSpec = OutputSpec()
@@ -39,7 +47,8 @@ class Job(Table):
     def test_fraction(self) -> float:
         if self.data.test_fraction is not None:
             return self.data.test_fraction
-        return declaration_of(self.model).test_fraction
+        chosen = self.data.kind == "files" and self.data.chooses_hold_out
+        return declaration_of(self.model).test_fraction or CHOSEN_FRACTION * chosen
 
     @model_validator(mode="after")
     def _engine_suits_device(self) -> Self:

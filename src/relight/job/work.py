@@ -11,8 +11,9 @@ from relight.data.sources import open_for_training
 from relight.job.dated_paths import fill_dates
 from relight.job.secrets import without_secrets
 from relight.job.spec import Job
+from relight.job.tune_spec import tuned
 from relight.models.catalog import declaration_of
-from relight.models.declaration import Spec
+from relight.models.declaration import Metric, Spec
 from relight.store.generations import Basis
 from relight.store.run_folder import check_output
 from relight.supervisor.drill import Drill
@@ -28,11 +29,36 @@ class Training:
 
 def open_source(job: Job, precedent: Schema | None = None) -> Source:
     needs = declaration_of(job.model).needs(job.model)
-    return open_for_training(job.data, needs, job.test_fraction, precedent)
+    return open_for_training(job.data, needs, job.test_fraction, precedent, job.output.keep)
 
 
 def check_model(job: Job) -> None:
-    declaration_of(job.model).check(job.model, None)
+    declared = declaration_of(job.model)
+    declared.check(job.model, None)
+    for key, values in job.tune.space.items():
+        for value in values.choices or (values.low, values.high):
+            declared.check(tuned(job.model, {key: value}), None)
+
+
+def check_outputs(job: Job) -> None:
+    declared = declaration_of(job.model)
+    if job.output.contributions and not declared.explains:
+        raise InputError(f"output.contributions: {declared.title} has none. XGBoost has.")
+
+
+def tuning_metric(job: Job, schema: Schema) -> Metric:
+    """By default the first that can compare any two settings."""
+    declared, target = declaration_of(job.model), schema.target
+    classes = len(target.classes or ()) if target else 0
+    known, condition = declared.scores(job.model, labelled=target is not None, classes=classes)
+    metrics = {each.name: each for each in declared.metrics}
+    name = job.tune.metric or next(each for each in known if not metrics[each].is_distance)
+    if name not in known:
+        raise InputError(
+            f"tune.metric: {job.model.kind}{condition} has no score {name!r}. "
+            f"Use {' or '.join(known)}."
+        )
+    return metrics[name]
 
 
 def prepare_training(
@@ -44,14 +70,26 @@ def prepare_training(
         raise InputError("drill: Relight harms no cluster that it did not start.")
     fault = Drill.parse(drill) if drill else None
     job.cluster.check()
+    check_outputs(job)
+    if job.tune.space and not declared.tunable:
+        raise InputError(f"tune: {declared.title} has no settings that unseen rows could choose.")
+    if declared.indexes_every_row and job.data.kind == "files" and job.data.chooses_hold_out:
+        raise InputError(
+            f"data: {declared.title} holds no rows out, so it takes no time, group or held_out."
+        )
     if not hurried:
         check_model(job)
     source = open_source(job, precedent)
     check_output(job.output.path, source.paths)
     schema, parameters = source.schema, model_settings(job.model)
+    if job.tune.space:
+        tuning_metric(job, schema)
+        parameters["tune"] = job.tune.model_dump(exclude_defaults=True)
     # The id is no part of the fit, unless it takes a feature or picks the held-out rows.
-    splits = schema.split_by == "id" and (job.test_fraction or declared.needs(job.model).validates)
-    data = _data_settings(job) | {"id": schema.id if splits else None}
+    splits = schema.split_by == "id" and (
+        job.test_fraction or job.tune.space or declared.needs(job.model).validates
+    )
+    data = _data_settings(job, schema) | {"id": schema.id if splits else None}
     features = [feature.name for feature in schema.features]
     fit = fingerprint(source.contents, data, job.test_fraction, parameters, features)
     settings = {"model": parameters, "data.test_fraction": job.test_fraction}
@@ -81,7 +119,11 @@ def work_for(
 
     layout = {"path", "predictions", "chunk_rows"}
     output = job.output.model_dump(exclude=layout, exclude_defaults=True)
-    tables = {"the data": source.contents, "data": _data_settings(job), "output": output}
+    tables = {
+        "the data": source.contents,
+        "data": _data_settings(job, source.schema),
+        "output": output,
+    }
     declared = declaration_of(job.model).engines.items()
     engines = [replace(each, warm=(path.partition(":")[0],)) for each, path in declared]
     engines.sort(key=lambda each: each.name != job.model.engine)
@@ -112,7 +154,9 @@ def model_settings(spec: Spec) -> dict[str, Any]:
     return spec.model_dump(exclude={"engine"}, exclude_defaults=True) | always
 
 
-def _data_settings(job: Job) -> dict[str, Any]:
+def _data_settings(job: Job, schema: Schema) -> dict[str, Any]:
     """Those that are set, and that decide how the rows are read."""
-    table = job.data.model_dump(exclude={"path", "test_fraction"}, exclude_defaults=True)
+    others = {"path", "test_fraction", "prepare", "bad_rows", "max_bad_share"}
+    table = job.data.model_dump(exclude=others, exclude_defaults=True)
+    table |= {"prepare": schema.prepare.digest} if schema.prepare else {}
     return dict(without_secrets({"data": table})["data"])

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from relight.cluster.compute import Compute
+from relight.core import preemption
+from relight.core.errors import InputError
 from relight.core.plan import Device
 from relight.core.result import Metrics
 from relight.data.base import Batch, Dataset, Schema
@@ -31,6 +33,8 @@ class Step:
     loss: float | None = None
     checkpoint: Bundle | None = None
     """State that any engine, device and worker count can resume from."""
+    cost: float | None = None
+    """In a trial: how badly the model does so far on rows that it does not learn from."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,8 @@ class CheckpointPace:
     every_seconds: float
 
     def due(self, step: int, seconds_since_last: float) -> bool:
+        if preemption.notice.is_set():
+            return True
         if self.every_steps:
             return step % self.every_steps == 0
         return seconds_since_last >= self.every_seconds
@@ -55,6 +61,8 @@ class FitRequest:
     pace: CheckpointPace
     folder: Folder
     """Where the model will be stored. Workers may write large parts of it there."""
+    trial: bool = False
+    """More fits of the same rows follow, and the caller may end this one early."""
 
 
 @dataclass
@@ -68,6 +76,8 @@ class Model(ABC):
     folder: Folder
     extra: dict[str, Any] = field(default_factory=dict, kw_only=True)
     """What the caller of `save_model` stored beside it."""
+    trusted: bool = field(default=False, kw_only=True)
+    """Whether its `data.prepare` may run."""
 
     @property
     def kind(self) -> str:
@@ -79,12 +89,31 @@ class Model(ABC):
 
     def predict(self, table: Any) -> "pd.DataFrame":
         """Apply the model, on the CPU, to a DataFrame, an array or a sparse matrix."""
-        from relight.data.in_memory import batch_from
-
-        frame = self.apply(batch_from(table, self.schema), "cpu").to_pandas()
+        frame = self.apply(self._batch(table), "cpu").to_pandas()
         if hasattr(table, "iloc"):
             frame.index = table.index
         return frame
+
+    def encode(self, table: Any) -> Any:
+        """The matrix that the model makes of a table, with a column for each of `feature_names`."""
+        return self._batch(table).features
+
+    def require_trust(self) -> None:
+        if self.schema.prepare and not self.trusted:
+            raise InputError(
+                f"The model in {self.folder} carries Python code, {self.schema.prepare}, which "
+                "runs on every row. Its text is in its manifest.json. If you trust it, add "
+                "--trust-code, or trust_code=True in Python."
+            )
+
+    def _batch(self, table: Any) -> Batch:
+        from relight.data.in_memory import as_frame, batch_from
+        from relight.data.prepared import prepared
+
+        self.require_trust()
+        if self.schema.prepare:
+            table = prepared(self.schema.prepare, as_frame(table))
+        return batch_from(table, self.schema)
 
     def in_terms_of(self, rival: "Model") -> "Model":
         """This model, to be scored in the units and by the loss of another of its kind."""
@@ -137,9 +166,14 @@ Fit = Generator[Step, None, Bundle]
 class Engine(ABC):
     """One kind of model on one engine. It lives for one attempt, and may keep data resident."""
 
+    explains = False
+    """Whether it has an `explainer`."""
+
     def __init__(self, compute: Compute) -> None:
         self.compute = compute
         self.in_memory: Resident | None = None
+        self.curves: dict[str, Any] = {}
+        """What the last `evaluate` found for the report, as JSON."""
 
     def reading(self, dataset: Dataset) -> Dataset:
         """The same rows, from the workers' memory as far as they are there."""
@@ -155,6 +189,10 @@ class Engine(ABC):
     @abstractmethod
     def predictor(self, model: Model, dataset: Dataset, *, own_rows: bool) -> Predictor:
         """`own_rows` says that the data set is the one that the model was fitted on."""
+
+    def explainer(self, model: Model, dataset: Dataset) -> Predictor:
+        """A predictor that adds each column's contribution."""
+        raise NotImplementedError
 
     def close(self) -> None:
         """Release what is resident on the workers."""

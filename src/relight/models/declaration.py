@@ -79,6 +79,10 @@ class Declaration(ABC, Generic[S]):
     """It holds no rows out, and its score leaves each row itself out instead."""
     plots_inputs: ClassVar[bool] = False
     """Its plots need a sample of the rows."""
+    explains: ClassVar[bool] = False
+    """Its engines have an `explainer`."""
+    tunable: ClassVar[bool] = False
+    """A metric on unseen rows can choose among its parameters."""
     always_hashed: ClassVar[tuple[str, ...]] = ()
     """Parameters that format 1 hashed even at their defaults. Never add to them."""
 

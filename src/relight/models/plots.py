@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,8 @@ class ModelFiles:
     """The first columns of a sample of them."""
     inputs: NDArray[np.floating[Any]] | None
     resumed_from: int | None
+    curves: dict[str, Any] = field(default_factory=dict)
+    """`Engine.curves`, of the held-out rows."""
 
 
 def history(files: ModelFiles, title: str, step: str, measure: str) -> Iterator[Chart]:
@@ -51,7 +53,9 @@ def history(files: ModelFiles, title: str, step: str, measure: str) -> Iterator[
 
 
 def predictions(files: ModelFiles) -> Iterator[Chart]:
-    if values := [value for value in files.predictions.get("prediction", []) if value is not None]:
+    column = files.predictions.get("prediction", [])
+    values: list[Any] = [value for value in column if isinstance(value, str | int | float)]
+    if values:
         if isinstance(values[0], float):
             drawn = histogram("prediction", values)
         else:

@@ -38,7 +38,7 @@ def save_model(
         "extra": extra or {},
     }
     save_bundle(folder, Bundle(meta, state.arrays, state.files))
-    return _model(folder, spec, schema, state, extra or {})
+    return model_from(folder, spec, schema, state, extra or {})
 
 
 def load_model(folder: Folder) -> Model:
@@ -56,10 +56,10 @@ def load_model(folder: Folder) -> Model:
             f"{folder} is not a model folder: its {MANIFEST} describes no model that this "
             "Relight knows. Give the model/ folder of a finished run."
         ) from error
-    return _model(folder, spec, schema, state, extra)
+    return model_from(folder, spec, schema, state, extra)
 
 
-def _model(
+def model_from(
     folder: Folder, spec: Spec, schema: Schema, state: Bundle, extra: dict[str, Any]
 ) -> Model:
     model_class = resolve_name(declaration_of(spec).model)

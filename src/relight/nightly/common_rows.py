@@ -21,10 +21,10 @@ class CommonRows:
     bits: NDArray[np.uint8]
     """One for each row of the data."""
     count: int
-    unknown: int
-    """How many of them have a class that the second model never saw."""
-    classes: list[int]
-    """How many of them each class has, if the target has classes."""
+    unknown: float
+    """The share of their weight that has a class that the second model never saw."""
+    classes: list[float]
+    """The weight that each class has among them, if the target has classes."""
 
 
 def common_rows(
@@ -36,13 +36,13 @@ def common_rows(
     pairs = [(block, second.block(block.start, block.stop)) for block in first.blocks(rows)]
     classified = labelled and bool(first.schema.target and first.schema.target.classes)
     found = mapper(partial(_common, fractions, labelled, classified), pairs)
-    bits, count, unknown = np.zeros(first.rows // 8 + 1, np.uint8), 0, 0
-    classes: Counter[float] = Counter()
+    bits, count, weights = np.zeros(first.rows // 8 + 1, np.uint8), 0, np.zeros(2)
+    classes: Counter[int] = Counter()
     for (block, _), (packed, held, strange, codes) in zip(pairs, found, strict=True):
         bits[block.start // 8 : block.start // 8 + len(packed)] |= packed
-        count, unknown = count + held, unknown + strange
+        count, weights = count + held, weights + strange
         classes.update(codes)
-    return CommonRows(bits, count, unknown, list(classes.values()))
+    return CommonRows(bits, count, float(weights[0] / (weights[1] or 1)), list(classes.values()))
 
 
 class Marked(Dataset):
@@ -76,17 +76,19 @@ class _MarkedBlock(Block):
 
 def _common(
     fractions: Sequence[float], labelled: bool, classified: bool, blocks: tuple[Block, Block]
-) -> tuple[NDArray[np.uint8], int, int, Counter[float]]:
+) -> tuple[NDArray[np.uint8], int, tuple[float, float], dict[int, float]]:
     batches = [block.read(split=True) for block in blocks]
     held = np.ones(blocks[0].stop - blocks[0].start, bool)
     for batch, fraction in zip(batches, fractions, strict=True):
         held &= np.asarray(batch.split) < fraction
         if batch.usable is not None:
             held &= batch.usable
-    unknown = 0
+    weight = np.ones(len(held)) if batches[0].weight is None else batches[0].weight
+    held, unknown = held & (weight > 0), 0.0
     if labelled:
         held &= ~np.isnan(np.asarray(batches[0].target))
-        unknown = int(np.isnan(np.asarray(batches[1].target)[held]).sum())
+        unknown = float(weight[held & np.isnan(np.asarray(batches[1].target))].sum())
     aligned = np.concatenate([np.zeros(blocks[0].start % 8, bool), held])
-    codes = Counter(np.asarray(batches[0].target)[held].tolist() if classified else ())
-    return np.packbits(aligned), int(held.sum()), unknown, codes
+    codes = np.asarray(batches[0].target)[held].astype(int) if classified else np.zeros(0, int)
+    classes = dict(enumerate(np.bincount(codes, weight[held][: len(codes)]).tolist()))
+    return np.packbits(aligned), int(held.sum()), (unknown, float(weight[held].sum())), classes

@@ -39,6 +39,9 @@ class Histogram(BaseModel):
         empty = cls(labels=labels, marks=marks.tolist(), counts=[])
         return empty.model_copy(update={"counts": empty.count(values).tolist()})
 
+    def of_gaps_only(self) -> Self:
+        return type(self)(labels=False, marks=[], counts=[sum(self.counts[:-1]), self.counts[-1]])
+
     def count(self, values: NDArray[Any]) -> NDArray[np.int64]:
         values, rest = values.astype(np.float64), len(self.marks)
         bins = np.searchsorted(self.marks, values)

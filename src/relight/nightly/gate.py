@@ -73,6 +73,16 @@ def reshaped(champion: Spec, challenger: Spec) -> list[str]:
     ]
 
 
+def too_few_rows(rows: int, champions: int | None, spec: PromotionSpec) -> str | None:
+    """Why a night that lacks much of its data must not be promoted, whatever its scores."""
+    if not champions or rows >= spec.min_rows_share * champions:
+        return None
+    return (
+        f"It had {rows:,} usable rows, {rows / champions:.0%} of the champion's {champions:,}, and "
+        f"promotion.min_rows_share is {spec.min_rows_share:g}. Is some of the data missing?"
+    )
+
+
 def judge(found: Comparison, spec: PromotionSpec, kind: str) -> Promotion:
     promoted, reason = _decide(found, spec, DECLARATIONS[kind])
     return Promotion(**dict(found), promoted=promoted, reason=reason)

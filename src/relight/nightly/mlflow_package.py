@@ -45,6 +45,7 @@ def write_package(package: Folder, model: Folder, more_requirements: str = "") -
         "python_function",
         loader_module=LOADER,
         data=DATA,
+        config={"trust_code": False},
         python_version=python,
         env={"virtualenv": _VIRTUALENV, "conda": _CONDA},
     )

@@ -1,7 +1,9 @@
 """Turn a job into one night's work, or raise InputError. No cluster and no server is needed."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date
+from typing import Any
 
 from relight.core.errors import InputError
 from relight.core.fingerprints import dotted, fingerprint
@@ -10,12 +12,13 @@ from relight.data.base import Schema
 from relight.job.dated_paths import fill_dates, reads_by_date
 from relight.job.spec import Job
 from relight.job.work import Training, prepare_training
+from relight.models.base import Model
 from relight.models.catalog import declaration_of
 from relight.models.stored import load_model
 from relight.nightly.gate import Promotion, check_gate
 from relight.nightly.registry import Origin, Registry, Version, open_registry
 from relight.store.folder import Folder
-from relight.store.home import default_run_folder
+from relight.store.home import default_run_folder, relight_home
 from relight.store.own_files import MODEL, PROMOTION
 
 TEST_FRACTION = 0.1
@@ -47,6 +50,9 @@ class Night(Training):
     origin: Origin
     champion: Version | None = None
     champion_folder: Folder | None = None
+    best_params: dict[str, Any] | None = None
+    """Of the latest search, whether or not its model was promoted."""
+    trust_code: bool = False
 
     def reason_to_skip(self, registry: Registry, flow_run_id: str) -> str | None:
         settled = [each for each in registry.versions(self.job.name) if each.decision is not None]
@@ -74,7 +80,29 @@ class Night(Training):
             self.work, fingerprint=fingerprint(self.origin.fingerprint, run), basis=basis
         )
         folder = registry.folder(champion) if champion else None
-        return replace(self, work=work, champion=champion, champion_folder=folder)
+        if folder:
+            self._require_trust(load_model(folder))
+        return replace(
+            self,
+            work=work,
+            champion=champion,
+            champion_folder=folder,
+            best_params=self._best_params(registry),
+        )
+
+    def _require_trust(self, champion: Model) -> None:
+        """Code that a job of this user's has had is the user's own."""
+        code = champion.schema.prepare
+        known = code and (_trusted_code().exists(code.digest) or code == self.source.schema.prepare)
+        replace(champion, trusted=self.trust_code or bool(known)).require_trust()
+
+    def _best_params(self, registry: Registry) -> dict[str, Any] | None:
+        versions = registry.versions(self.job.name) if self.job.tune.space else []
+        for version in reversed([each for each in versions if each.decision is not None][-5:]):
+            with suppress(InputError):
+                if search := load_model(registry.folder(version)).extra.get("search"):
+                    return dict(search["best_params"])
+        return None
 
     def register(self, gate: Promotion, folder: Folder, result: Result) -> None:
         """Register the challenger in `folder`, and complete `gate` with what became of it."""
@@ -102,7 +130,9 @@ class Night(Training):
         return version.decision is None and version.origin.fingerprint == self.origin.fingerprint
 
 
-def prepare_night(job: Job, day: date, drill: str | None = None) -> Night:
+def prepare_night(
+    job: Job, day: date, drill: str | None = None, *, trust_code: bool = False
+) -> Night:
     check_nightly(job)
     data_date = day.isoformat() if reads_by_date(job) else ""
     if not (job.test_fraction or declaration_of(job.model).indexes_every_row):
@@ -114,6 +144,8 @@ def prepare_night(job: Job, day: date, drill: str | None = None) -> Night:
     training = prepare_training(fill_dates(job, day), drill, precedent)
     job, source, work = training.job, training.source, training.work
     check_against_data(job, source.schema)
+    if code := source.schema.prepare:
+        _trusted_code().write(code.digest, str(code))
     origin = Origin(
         kind=job.model.kind,
         fingerprint=fingerprint(work.fingerprint, job.promotion.model_dump(exclude_defaults=True)),
@@ -123,4 +155,8 @@ def prepare_night(job: Job, day: date, drill: str | None = None) -> Night:
     # Named for what it computes, so that a retry resumes, and so does the same command.
     folder = job.output.path or default_run_folder(job.name, origin.fingerprint[:12])
     job = job.model_copy(update={"output": job.output.model_copy(update={"path": folder})})
-    return Night(job, source, replace(work, output=folder), origin)
+    return Night(job, source, replace(work, output=folder), origin, trust_code=trust_code)
+
+
+def _trusted_code() -> Folder:
+    return Folder(relight_home() / "trusted-code")

@@ -57,8 +57,10 @@ def summary_markdown(result: Result) -> str:
     rows = "" if result.rows is None else f"{counted(result.rows, 'row')}, "
     parts = [
         f"## {escape_markdown(result.name)}: {headline(result).lower()}",
-        *_labelled("⚠️ Fallback", result.fallback),
         *_labelled("Why", result.verdict),
+        *_labelled("Promotion", result.promotion),
+        *_labelled("⚠️ Fallback", result.fallback),
+        *_labelled("Report", f"{result.path}/report.html"),
         f"{rows}{duration(result.seconds)}. Its folder is {escape_markdown(result.path)}",
     ]
     if result.metrics:

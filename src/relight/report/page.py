@@ -41,11 +41,13 @@ def write_report(folder: Folder, describe: Callable[[Folder], About] | None = No
     """Write report.html from the files in a run's folder."""
     from relight.report.drawing import page_style  # matplotlib is slow to import.
     from relight.report.memory_charts import memory_chart
+    from relight.report.search_chart import search_chart
 
     run = read_run(folder)
     with page_style():
         about = describe(folder) if describe else About()
-        memory = [
+        more = [
+            *search_chart(run.result),
             *memory_chart(run, "host", "Host memory"),
             *memory_chart(run, "device", "GPU memory"),
         ]
@@ -58,7 +60,7 @@ def write_report(folder: Folder, describe: Callable[[Folder], About] | None = No
         promotion=about.promotion,
         lanes=timeline,
         stages=list(dict.fromkeys(span.stage for lane in timeline for span in lane.spans)),
-        charts=[*about.charts, *memory],
+        charts=[*about.charts, *more],
         preview=about.preview,
     )
     folder.write(REPORT, printable(page))
@@ -89,6 +91,8 @@ def _clock(time: float) -> str:
 
 
 def _cell(value: Any) -> str:
-    if isinstance(value, float | list):
+    if isinstance(value, float) or (
+        isinstance(value, list) and all(isinstance(each, int | float) for each in value)
+    ):
         return wording.figure(value)
-    return "" if value is None else str(value)
+    return "" if value is None else str(value)[:200]

@@ -1,5 +1,6 @@
 """Words and figures that the page and the Markdown artifacts share."""
 
+from relight.core.events import Progressed, WorkerJoined, WorkerLeaving, WorkerLost
 from relight.core.evidence import Cause
 from relight.core.result import Attempt, Result
 
@@ -49,12 +50,37 @@ def headline(result: Result) -> str:
         return result.status.capitalize()
     if result.fallback:
         return "Completed on a fallback"
-    recovered = any(attempt.cause for attempt in result.attempts)
+    recovered = any(attempt.cause or attempt.lost_workers for attempt in result.attempts)
     return "Completed after recovery" if recovered else "Completed"
 
 
 def outcome(attempt: Attempt, result: Result) -> str:
+    if attempt.preempted:
+        return "Preempted"
     if attempt.cause:
         return CAUSES[attempt.cause]
     last = attempt is result.attempts[-1]
     return result.status.capitalize() if last else "Interrupted"
+
+
+def verdict_line(result: Result) -> str:
+    """What somebody who opens a run reads first."""
+    report = f"The report is {result.path}/report.html" if result.path else None
+    return " ".join(
+        filter(None, [f"{headline(result)}.", result.verdict, result.promotion, report])
+    )
+
+
+def pace(news: Progressed) -> str:
+    if not (news.rate and news.total):
+        return ""
+    return f"{news.rate:,.0f} rows/s, {duration((news.total - news.done) / news.rate)} left"
+
+
+def crew_news(event: WorkerLeaving | WorkerLost | WorkerJoined) -> str:
+    match event:
+        case WorkerLeaving():
+            return f"Worker {event.name} is leaving, since {event.reason}. Saving the work first."
+        case WorkerLost():
+            return f"Worker {event.name} is gone. The run goes on without a restart."
+    return f"Worker {event.name} has joined."

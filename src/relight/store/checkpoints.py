@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from relight.core.errors import StorageError
 from relight.store.bundle import MANIFEST, Bundle, DamagedBundleError, load_bundle, save_bundle
 from relight.store.folder import Folder
-from relight.store.own_files import remove_model
+from relight.store.own_files import CHECKPOINT, remove_model
 
 KEPT = 2
 
@@ -20,15 +20,18 @@ class Checkpoint:
 
 
 class Checkpoints:
-    def __init__(self, folder: Folder, fingerprint: str, reading: str = "") -> None:
+    def __init__(
+        self, folder: Folder, fingerprint: str, reading: str = "", series: str = ""
+    ) -> None:
         """`reading` stands for how the input was understood. Format 1 stored none."""
         self._folder = folder
         self._fingerprint, self._reading = fingerprint, reading
+        self._prefix = f"{series}-" if series else ""
         self._of_others: set[str] = set()
 
     def save(self, checkpoint: Checkpoint) -> None:
         names = self._names()
-        name = f"{int(names[-1]) + 1 if names else 1:08}"
+        name = f"{self._prefix}{int(names[-1][-8:]) + 1 if names else 1:08}"
         state = checkpoint.state
         meta = {"fingerprint": self._fingerprint, "reading": self._reading}
         saved = replace(state, meta={**meta, "step": checkpoint.step, "state": state.meta})
@@ -67,7 +70,8 @@ class Checkpoints:
         return found
 
     def clear(self) -> None:
-        for name in self._names():
+        """Those of every series."""
+        for name in filter(CHECKPOINT.fullmatch, self._folder.names()):
             self._discard(name)
 
     def _load(self, folder: Folder, notify: Callable[[str], None]) -> Bundle | None:
@@ -84,4 +88,6 @@ class Checkpoints:
             remove_model(self._folder / name)
 
     def _names(self) -> list[str]:
-        return [name for name in self._folder.names() if re.fullmatch(r"\d{8}", name)]
+        return [
+            name for name in self._folder.names() if re.fullmatch(rf"{self._prefix}\d{{8}}", name)
+        ]

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from relight.store.bundle import INTENDED, MANIFEST, bundle_files
 from relight.store.folder import PARTIAL_PREFIX, Folder
-from relight.store.predictions import CHUNK, PREDICTIONS, WRITER
+from relight.store.predictions import CHUNK, PREDICTIONS, REJECTED, WRITER
 
 RUN, RESULT, EVENTS = "run.json", "result.json", "events.jsonl"
 PROMOTION, REPORT, VERSIONS = "promotion.json", "report.html", "versions.json"
@@ -18,7 +18,11 @@ FINISHED_RUN = "finished-run"
 RECORD = (RESULT, EVENTS, PROMOTION, REPORT, VERSIONS)
 
 PARTIAL = re.compile(rf"{re.escape(PARTIAL_PREFIX)}(check-)?[0-9a-f]{{32}}(-[0-9a-f]{{32}})?")
-_EVIDENCE = r"(attempt|workers|nccl\.\d+)\.log|(exception|stacks)\.txt|memory\.json"
+CHECKPOINT = re.compile(r"(tune-|fit-[0-9a-f]{12}-)?\d{8}")
+CURVES = "curves.json"
+_EVIDENCE = (
+    r"(attempt|workers|cluster|stdout|stderr|nccl\.\d+)\.log|(exception|stacks)\.txt|memory\.json"
+)
 
 
 def model_files(folder: Folder) -> list[str]:
@@ -34,7 +38,11 @@ def reference_files(folder: Folder) -> list[str]:
 
 def checkpoint_files(run: Folder) -> list[str]:
     names = (run / CHECKPOINTS).names()
-    folders = (f"{CHECKPOINTS}/{name}" for name in names if re.fullmatch(r"\d{8}|champion", name))
+    folders = (
+        f"{CHECKPOINTS}/{name}"
+        for name in names
+        if CHECKPOINT.fullmatch(name) or name == "champion"
+    )
     return [f"{folder}/{name}" for folder in folders for name in model_files(run / folder)]
 
 
@@ -44,7 +52,8 @@ def work_files(run: Folder) -> list[str]:
         *(f"{MODEL}/{name}" for name in model_files(run / MODEL)),
         *checkpoint_files(run),
         *_matching(run, PREDICTIONS, CHUNK.pattern),
-        *_matching(run, "", re.escape(SAMPLE), re.escape(WRITER)),
+        *_matching(run, "", *map(re.escape, (SAMPLE, CURVES, WRITER))),
+        *_matching(run, REJECTED, CHUNK.pattern),
         *_matching(run, ATTEMPTS, re.escape(posixpath.basename(PROPOSAL))),
     ]
 

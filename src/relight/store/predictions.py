@@ -8,14 +8,14 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from relight.core.errors import RelightError
+from relight.core.errors import OwnCodeError, RelightError
 from relight.store.folder import Folder
 
 Rows = tuple[int, int]
 """Start and stop."""
 
 CHUNK = re.compile(r"part-(\d{12})-(\d{12})\.parquet")
-PREDICTIONS, WRITER = "predictions", ".writer"
+PREDICTIONS, REJECTED, WRITER = "predictions", "rejected", ".writer"
 
 
 @dataclass(frozen=True)
@@ -34,36 +34,88 @@ class Predictions:
     def folder(self) -> Folder:
         return self.run / PREDICTIONS
 
-    def commit(self, rows: Rows, table: pa.Table) -> None:
+    @property
+    def rejected(self) -> Folder:
+        return self.run / REJECTED
+
+    def commit(self, rows: Rows, table: pa.Table, rejected: pa.Table | None = None) -> None:
+        """The rejected rows are written first, and count once their chunk is there."""
         if table.num_rows != rows[1] - rows[0]:
             raise RelightError(f"{table.num_rows} predictions for rows {rows[0]} to {rows[1]}")
+        if rejected is not None:
+            with self.rejected.create(_name(rows)) as file:
+                pq.write_table(rejected, file)
+                self._require_token()
         with self.folder.create(_name(rows)) as file:
             # Fractions do not compress, and trying costs more than the rest of the write.
             others = [each.name for each in table.schema if not pa.types.is_floating(each.type)]
             coded = [name for name in others if name == "prediction"]
             packed = {each: "snappy" if each in others else "none" for each in table.column_names}
             pq.write_table(table, file, use_dictionary=coded, compression=packed)
-            if self.run.read(WRITER).decode() != self.token:
-                raise RelightError("A later attempt has taken over these predictions.")
+            self._require_token()
+
+    def _require_token(self) -> None:
+        if self.run.read(WRITER).decode() != self.token:
+            raise RelightError("A later attempt has taken over these predictions.")
+
+    def set_aside(self, *chunks: Rows) -> int:
+        """How many rows these chunks rejected."""
+        names = set(self.rejected.names()) & set(map(_name, chunks))
+        return sum(self._count(self.rejected, name) or 0 for name in names)
+
+    def columns(self, rows: Rows | None = None) -> pa.Schema | None:
+        """Of that chunk, or of any."""
+        for name in [_name(rows)] if rows else filter(CHUNK.fullmatch, self.folder.names()):
+            with self.folder.open(name) as file:
+                return pq.read_schema(file)
+        return None
+
+    def require_columns(self, rows: Rows, expected: pa.Schema | None) -> None:
+        """Takes a chunk back if its columns are not those of an earlier run's."""
+        if expected and (found := self.columns(rows)) and not found.equals(expected):
+            self.folder.remove(_name(rows))
+            shown = (", ".join(f"{c.name} ({c.type})" for c in each) for each in (found, expected))
+            raise OwnCodeError(
+                "The model's columns now give {}, but the finished chunks have {}. They must be "
+                "the same for every chunk.".format(*shown)
+            )
+
+    def decoded_bytes(self, rows: Rows) -> int:
+        with self.folder.open(_name(rows)) as file:
+            footer = pq.read_metadata(file)
+        return sum(footer.row_group(at).total_byte_size for at in range(footer.num_row_groups))
 
     def has(self, rows: Rows) -> bool:
         return self.folder.exists(_name(rows))
 
-    def finished(self) -> list[Rows]:
-        """The committed ranges, in order. Files that are damaged or overlap are deleted."""
+    def finished(self, *, with_rejected: bool = True) -> list[Rows]:
+        """The committed ranges, in order. Files that are damaged or overlap are deleted.
+
+        Without `with_rejected`, so are the chunks that set rows aside.
+        """
         ranges: list[Rows] = []
+        listed = set(filter(CHUNK.fullmatch, self.rejected.names()))
         for name in self.folder.names():
             if match := CHUNK.fullmatch(name):
                 start, stop = map(int, match.groups())
-                if (ranges and start < ranges[-1][1]) or self._count(name) != stop - start:
+                unwanted = name in listed and not (
+                    with_rejected and self._count(self.rejected, name)
+                )
+                if (
+                    unwanted
+                    or (ranges and start < ranges[-1][1])
+                    or self._count(self.folder, name) != stop - start
+                ):
                     self.run.remove(f"{PREDICTIONS}/{name}")
                 else:
                     ranges.append((start, stop))
+        if stale := listed - set(map(_name, ranges)):
+            self.run.remove(*(f"{REJECTED}/{name}" for name in stale))
         return ranges
 
-    def _count(self, name: str) -> int | None:
+    def _count(self, folder: Folder, name: str) -> int | None:
         try:
-            with self.folder.open(name) as file:
+            with folder.open(name) as file:
                 return int(pq.read_metadata(file).num_rows)
         except pa.ArrowInvalid:
             return None

@@ -18,6 +18,7 @@ from relight.store.locks import Hold, hold_folder
 from relight.store.own_files import (
     ATTEMPTS,
     CHECKPOINTS,
+    CURVES,
     EVENTS,
     FINISHED_RUN,
     MODEL,
@@ -28,10 +29,21 @@ from relight.store.own_files import (
     SAMPLE,
     work_files,
 )
-from relight.store.predictions import PREDICTIONS
+from relight.store.predictions import PREDICTIONS, REJECTED
 from relight.store.succession import admit, publish
 
-_WRITTEN = (MODEL, PREDICTIONS, CHECKPOINTS, SAMPLE, ATTEMPTS, *RECORD, FINISHED_RUN, PREVIOUS)
+_WRITTEN = (
+    MODEL,
+    PREDICTIONS,
+    REJECTED,
+    CHECKPOINTS,
+    SAMPLE,
+    CURVES,
+    ATTEMPTS,
+    *RECORD,
+    FINISHED_RUN,
+    PREVIOUS,
+)
 UPLOAD_SECONDS, OUTAGE_UPLOAD_SECONDS = 2.0, 10.0
 
 

@@ -1,25 +1,28 @@
 """All that work has of its supervisor, during one attempt."""
 
 import uuid
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import cloudpickle
 
 from relight.cluster.compute import Compute
 from relight.core.events import (
     Checkpointed,
+    ChunkDone,
     DrillFired,
     Event,
     Notice,
     Progressed,
     Resumed,
     StageEntered,
+    StillWorking,
 )
+from relight.core.evidence import Cause
 from relight.core.parallel import threads
 from relight.core.plan import Plan
 from relight.store.bundle import Bundle
@@ -41,49 +44,96 @@ class Context:
     memory: Path | None = None
     """A private folder whose files pass from attempt to attempt."""
 
+    last_cause: Cause | None = None
+    """Why the attempt before this one failed."""
+
     def __init__(
         self, work: Work, plan: Plan, folder: Folder, send: Callable[[Event], None]
     ) -> None:
         self.work, self.plan, self.folder, self.send = work, plan, folder, send
         self.drill = work.drill
         self.cleanup = ExitStack()
-        self._checkpoints: Checkpoints | None = None
+        self.is_elastic = False
+        self.advances = self.commits = 0
+        """Counts of the steps finished, and of the checkpoints and chunks stored."""
+        self._checkpoints: dict[str, Checkpoints] = {}
 
     def enter(self, stage: str) -> None:
         self.send(StageEntered(stage=stage))
 
+    @contextmanager
+    def elastic(self, allowed: bool = True) -> Iterator[None]:
+        """Inside this, other workers take over the tasks of one that is lost."""
+        before, self.is_elastic = self.is_elastic, self.is_elastic or allowed
+        try:
+            yield
+        finally:
+            self.is_elastic = before
+
     def progress(
-        self, done: int, total: int | None, *, whole_step: bool, loss: float | None = None
+        self,
+        done: int,
+        total: int | None,
+        *,
+        whole_step: bool,
+        loss: float | None = None,
+        rate: float | None = None,
     ) -> None:
-        self.send(Progressed(done=done, total=total, whole_step=whole_step, loss=loss))
+        self.advances += whole_step
+        self.send(Progressed(done=done, total=total, whole_step=whole_step, loss=loss, rate=rate))
+
+    def keep_waiting(self) -> None:
+        self.send(StillWorking())
+
+    def commit(self, chunk: ChunkDone | Checkpointed) -> None:
+        self.commits, self.advances = self.commits + 1, self.advances + 1
+        self.send(chunk)
 
     def notify(self, text: str) -> None:
         self.send(Notice(text=text))
 
-    def restore(self, reading: str = "", *, read_as_in_format_1: bool = True) -> Checkpoint | None:
+    def restore(
+        self, reading: str = "", *, series: str = "", read_as_in_format_1: bool = True
+    ) -> Checkpoint | None:
         """The latest checkpoint of this work. `reading` stands for how it understands its input."""
-        self._checkpoints = Checkpoints(self.folder / CHECKPOINTS, stamp_of(self.folder), reading)
-        saved = self._checkpoints.latest(self.notify, read_as_in_format_1=read_as_in_format_1)
+        store = self._checkpoints[series] = self._store(reading, series)
+        saved = store.latest(self.notify, read_as_in_format_1=read_as_in_format_1)
         if saved:
             self.send(Resumed(step=saved.step))
         return saved
 
-    def checkpoint(self, step: int, state: Bundle) -> None:
-        store = self._checkpoints or Checkpoints(self.folder / CHECKPOINTS, stamp_of(self.folder))
-        store.save(Checkpoint(step, state))
-        self.send(Checkpointed(step=step))
+    def checkpoint(self, step: int, state: Bundle, *, series: str = "") -> None:
+        """Each `series` is kept and restored apart from the others."""
+        (self._checkpoints.get(series) or self._store("", series)).save(Checkpoint(step, state))
+        self.commit(Checkpointed(step=step, series=series))
         if step > 0:
             self.rehearse("fit")
 
+    def _store(self, reading: str, series: str) -> Checkpoints:
+        return Checkpoints(self.folder / CHECKPOINTS, stamp_of(self.folder), reading, series)
+
     def once(self, key: str, make: Callable[[], R]) -> R:
         """What `make` returns, which later attempts of this run get without calling it."""
-        if self.memory is None:
-            return make()
-        if not (path := self.memory / key).exists():
-            (whole := path.with_suffix(".partial")).write_bytes(cloudpickle.dumps(make()))
-            whole.rename(path)
-        value: R = cloudpickle.loads(path.read_bytes())
+        value: R | None = self.recall(key)
+        if value is None:
+            self.remember(key, value := make())
         return value
+
+    def remember(self, key: str, value: object) -> None:
+        if self.memory:
+            (whole := self.memory / f"{key}.partial").write_bytes(cloudpickle.dumps(value))
+            whole.rename(self.memory / key)
+
+    def recall(self, key: str) -> Any:
+        """What this or an earlier attempt remembered, or None."""
+        path = self.memory and self.memory / key
+        return cloudpickle.loads(path.read_bytes()) if path and path.exists() else None
+
+    def on_each_worker(self, function: Callable[..., object], *arguments: object) -> None:
+        """For tidying up, so it forgives errors and workers that have gone."""
+        from relight.cluster.workers import run_briefly  # It imports all of Dask.
+
+        run_briefly(self.compute.client, self.compute.present, function, *arguments)
 
     def map(self, function: Callable[[T], R], items: Sequence[T], /) -> list[R]:
         """Each worker takes a run of the items, as it does of rows, and all its threads work."""
@@ -93,7 +143,7 @@ class Context:
             compute.client.submit(
                 partial(_in_threads, function, items[at : min(at + size, stop)]),
                 key=f"map-{uuid.uuid4().hex}",
-                workers=[worker],
+                workers=[compute.at(worker)],
                 priority=-at,
             )
             for worker, (start, stop) in zip(compute.workers, pairwise(edges), strict=True)

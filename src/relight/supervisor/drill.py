@@ -6,6 +6,7 @@ from relight.core.errors import InputError
 
 FAULTS = (
     "kill-worker",
+    "preempt-worker",
     "freeze-worker",
     "segfault-worker",
     "exit-worker",

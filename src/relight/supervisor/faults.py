@@ -18,7 +18,7 @@ _hoard: list[object] = []
 
 
 def inject(fault: str, compute: Compute) -> None:
-    client, victim = compute.client, compute.workers[0]
+    client, victim = compute.client, compute.present[0]
     if fault in _SCHEDULER_SIGNALS:
         hit = partial(_signal_self, _SCHEDULER_SIGNALS[fault])
         with suppress(OSError):
@@ -60,6 +60,7 @@ def _exhaust_gpu_memory() -> None:
 _SCHEDULER_SIGNALS = {"kill-scheduler": signal.SIGKILL, "freeze-scheduler": signal.SIGSTOP}
 _WORKER_FAULTS: dict[str, Callable[[], None]] = {
     "kill-worker": partial(_signal_self, signal.SIGKILL),
+    "preempt-worker": partial(_signal_self, signal.SIGTERM),
     "freeze-worker": partial(_signal_self, signal.SIGSTOP),
     "segfault-worker": partial(_signal_self, signal.SIGSEGV),
     "exit-worker": lambda: os._exit(0),

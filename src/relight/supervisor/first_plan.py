@@ -1,10 +1,8 @@
 """Choose the plan that a run starts on."""
 
 from relight.cluster.machine import Machine, cpu_workers
-from relight.cluster.spec import ClusterSpec
+from relight.cluster.spec import UCX_OPTIONS, ClusterSpec
 from relight.core.plan import Device, EngineTraits, Plan, Protocol
-
-_UCX_OPTIONS = ("enable_nvlink", "enable_infiniband", "enable_tcp_over_ucx")
 
 
 def first_plan(
@@ -25,7 +23,7 @@ def first_plan(
         if machine.gpus and not gpus_usable:
             notices.append(
                 "This machine has a GPU, but the job runs on CPUs: dask-cuda or CuPy is missing. "
-                "Install Relight's cu12 or cu13 extra."
+                "Install Relight's cu12 extra, or on Python 3.12 and later its cu13 extra."
             )
 
     n_workers = cluster.n_workers
@@ -37,7 +35,7 @@ def first_plan(
         protocol = "ucx" if cluster.names_ucx else "tcp"
     elif cluster.protocol != "auto":
         protocol = cluster.protocol
-    elif cluster.local and device == "gpu" and any(map(cluster.options.get, _UCX_OPTIONS)):
+    elif cluster.local and device == "gpu" and any(map(cluster.options.get, UCX_OPTIONS)):
         protocol = "ucx"  # It lets anyone in, so it is never chosen for a job that did not ask.
 
     # Only its workers know whether another cluster has GPUs: the attempt asks them.

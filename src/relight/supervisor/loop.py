@@ -1,8 +1,11 @@
 """Try a piece of work until it is done or no plan is left. This process never touches CUDA."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
+from itertools import takewhile
 from typing import Any, TypeVar
 
 from prefect.runtime import deployment
@@ -11,21 +14,22 @@ from prefect.states import Completed, Failed
 from relight.cluster.evidence import keep_evidence
 from relight.cluster.machine import this_machine
 from relight.core.errors import RunFailedError
-from relight.core.events import Listener, Queued
+from relight.core.events import Checkpointed, Event, Listener, Queued
 from relight.core.evidence import Diagnosis
 from relight.core.plan import Plan
-from relight.core.result import Metrics, Result
+from relight.core.result import Attempt, Metrics, Result
 from relight.diagnosis.diagnose import blame_own_code, diagnose
 from relight.store.folder import Folder
 from relight.store.run_folder import RunFolder
-from relight.supervisor.attempt.order import Order
+from relight.supervisor.allocation import Allocation
+from relight.supervisor.attempt.order import Kept, Order
 from relight.supervisor.attempt.standby import AttemptProcess
-from relight.supervisor.attempt.watch import run_attempt
+from relight.supervisor.attempt.watch import Ending, run_attempt
 from relight.supervisor.context import Context
 from relight.supervisor.first_plan import first_plan
 from relight.supervisor.hardware_queue import take_turn
 from relight.supervisor.known_plans import Detour, KnownPlan
-from relight.supervisor.policy import Limits, decide
+from relight.supervisor.policy import PASSING, Limits, decide
 from relight.supervisor.record import run_states
 from relight.supervisor.record.journal import Journal
 from relight.supervisor.record.outcome import Outcome, attempt_context
@@ -34,6 +38,8 @@ from relight.supervisor.verdict import fallback_notice, lasting_fault, verdict
 from relight.supervisor.work import Work
 
 T = TypeVar("T")
+STANDBY_AFTER_SECONDS = 25.0
+"""A longer run keeps a process ready for its next attempt."""
 
 
 def only_checks(_: Context) -> Metrics:
@@ -54,7 +60,9 @@ def supervise(
 
     Each attempt calls `steps` in a process of its own. `conclude` gets their value in this one.
     """
-    limits = Limits(work.cluster, work.recovery, work.engines, this_machine())
+    limits = Limits(
+        work.cluster, work.recovery, work.engines, this_machine(work.cluster.listed_gpus)
+    )
     preferred, notices = first_plan(work.cluster, work.engines[0], limits.machine)
     detour = (known := KnownPlan(work, preferred)).recall()
     plan = detour.plan if detour else preferred
@@ -62,7 +70,9 @@ def supervise(
         attempts.standby = outcome.standby
         journal, result = attempts.journal, attempts.journal.result
         while failure := attempts.make(steps, plan):
-            decision = decide(result.attempts, limits._replace(machine=this_machine()))
+            decision = decide(
+                result.attempts, limits._replace(machine=this_machine(work.cluster.listed_gpus))
+            )
             journal.note_remedy(failure, decision)
             if decision.plan is None:
                 known.forget()
@@ -71,6 +81,7 @@ def supervise(
                 raise RunFailedError(result)
             plan = decision.plan
 
+        attempts.release_allocation()
         attempts.run.publish()
         conclude(attempts.value, attempts.run.folder, result)
         result.status = "completed"
@@ -85,13 +96,18 @@ def supervise(
     return result
 
 
-class _Attempts:
+class _Attempts(ExitStack):
     def __init__(self, work: Work, run: RunFolder, journal: Journal, locks: list[int]) -> None:
+        super().__init__()
         self.run, self.journal = run, journal
         self._work, self._locks = work, locks
         self.value: Any = None
         self.standby: AttemptProcess | None = None
+        self._allocation: Allocation | None = None
         self._memory: dict[str, bytes] = {}
+        self._began = time.monotonic()
+        self.callback(lambda: self.standby.close() if self.standby else None)
+        self.callback(self.release_allocation)
 
     def make(self, steps: Callable[[Context], Any], plan: Plan) -> Diagnosis | None:
         """Run an attempt, watch it and tear it down. Returns why it failed, if it did."""
@@ -99,22 +115,30 @@ class _Attempts:
         run_states.await_server(
             lambda: journal.notify("Prefect's server was away between attempts.")
         )
-        stalls = sum(attempt.cause == "stall" for attempt in history)
-        journal.start_attempt(plan)
+        since = takewhile(lambda attempt: not attempt.progressed, reversed(history))
+        stalls = sum(attempt.cause == "stall" for attempt in history[-len([*since]) - 1 :])
         work = replace(self._work, drill=None) if journal.drilled else self._work
+        kept, last_cause = self._cluster_for(plan), history[-1].cause if history else None
+        journal.start_attempt(plan)
         order = Order(
-            work, steps, plan, len(history), self.run.workspace, attempt_context(), self._memory
+            work,
+            steps,
+            plan,
+            len(history),
+            self.run.workspace,
+            attempt_context(),
+            self._memory,
+            kept,
+            last_cause,
         )
-        ending = run_attempt(order, self._process(order), journal.hear, self._locks, stalls)
-        failure: Diagnosis | None = None
-        if not ending.succeeded:
-            observed = ending.evidence.observed
-            failure = observed if observed and observed.lasting else diagnose(ending.evidence)
-            if work.own_code and history[-1].stage == "run":
-                failure = blame_own_code(failure, ending.evidence)
+        ending = run_attempt(
+            order, self._process(order), partial(self._hear, order), self._locks, stalls
+        )
+        failure = None if ending.succeeded else _cause_of(ending, work, history[-1])
         self.value = ending.value
         journal.end_attempt(failure)
-        keep_evidence(self.run.folder / f"attempts/{order.number}", ending.evidence)
+        evidence = ending.evidence.model_copy(update={"logs": ending.logs})
+        keep_evidence(self.run.folder / f"attempts/{order.number}", evidence)
         if journal.subflow:
             seen = f"{failure.cause}: {'; '.join(failure.evidence[:2])}" if failure else ""
             run_states.close_flow_run(
@@ -124,18 +148,58 @@ class _Attempts:
 
     def probe_passes(self, plan: Plan) -> bool:
         """Check a plan that used to fail, on a cluster of its own."""
-        order = Order(self._work, only_checks, plan, 0, self.run.folder, attempt_context(), {})
+        kept = self._cluster_for(plan)
+        order = Order(
+            self._work, only_checks, plan, 0, self.run.folder, attempt_context(), {}, kept
+        )
         return run_attempt(order, self._process(order), lambda _: None, self._locks, 0).succeeded
+
+    def release_allocation(self) -> None:
+        if self._allocation:
+            self._allocation.close()
+        self._allocation = None
+
+    def _cluster_for(self, plan: Plan) -> Kept | None:
+        if not self._work.cluster.cluster_class or self._work.engines[0].starts_cluster:
+            return None
+        if self._allocation and self._allocation.serves(plan, self.journal.result.attempts):
+            return self._allocation.lend()
+        self.release_allocation()
+        self._allocation = Allocation(self._work, plan)
+        return self._allocation.lend()
+
+    def _hear(self, order: Order, event: Event) -> None:
+        self.journal.hear(event)
+        worth_it = order.number > 2 or time.monotonic() - self._began > STANDBY_AFTER_SECONDS
+        if isinstance(event, Checkpointed) and worth_it and not self.standby:
+            self.standby = _new_process(order, self.journal.result.attempts[-1].plan)
 
     def _process(self, order: Order) -> AttemptProcess:
         standby, self.standby = self.standby, None
-        if standby and standby.plan == order.plan:
+        if standby and standby.plan == order.plan and standby.group.process.poll() is None:
             return standby
         if standby:
             standby.close()
-        return AttemptProcess(
-            order.work, order.plan, getattr(order.steps, "func", order.steps).__module__
+        return _new_process(order, order.plan)
+
+
+def _new_process(order: Order, plan: Plan) -> AttemptProcess:
+    return AttemptProcess(order.work, plan, getattr(order.steps, "func", order.steps).__module__)
+
+
+def _cause_of(ending: Ending, work: Work, attempt: Attempt) -> Diagnosis:
+    observed = ending.evidence.observed
+    failure = observed if observed and observed.lasting else diagnose(ending.evidence)
+    if work.own_code and attempt.stage == "run":
+        failure = blame_own_code(failure, ending.evidence)
+    if ending.preempted and not failure.lasting and failure.cause in (*PASSING, "nccl"):
+        attempt.preempted = True
+        return Diagnosis(
+            cause="worker-lost",
+            evidence=["A worker was taken away, with notice."],
+            advice="Ask for machines or a time limit that last longer.",
         )
+    return failure
 
 
 @contextmanager
@@ -146,10 +210,13 @@ def _attempts_at(
     with recorded(work, listener) as (run, journal):
         for notice in (*run.notices, *notices):
             journal.notify(notice)
-        with take_turn(
-            work.cluster,
-            plan,
-            deployed=bool(deployment.get_id()),
-            on_wait=lambda text: journal.hear(Queued(text=text)),
-        ) as locks:
-            yield _Attempts(work, run, journal, [*run.locks, *locks])
+        with (
+            take_turn(
+                work.cluster,
+                plan,
+                deployed=bool(deployment.get_id()),
+                on_wait=lambda text: journal.hear(Queued(text=text)),
+            ) as locks,
+            _Attempts(work, run, journal, [*run.locks, *locks]) as attempts,
+        ):
+            yield attempts

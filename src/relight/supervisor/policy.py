@@ -1,7 +1,8 @@
 """After a failed attempt: the next plan, or the reason to stop. No clock and no I/O."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain, pairwise, takewhile
 from typing import Any, NamedTuple
 
 from relight.cluster.machine import Machine, cpu_workers
@@ -20,6 +21,9 @@ NCCL_SOCKETS = {
     "NCCL_P2P_DISABLE": "1",
     "NCCL_SHM_DISABLE": "1",
 }
+PREEMPTIONS = 10
+"""So many count as one attempt that committed nothing, so that even they come to an end."""
+CRAWL = 3
 SMALL_BLOCKS, SMALLEST_BLOCKS = 1 / 4, 1 / 16
 
 
@@ -48,15 +52,55 @@ def decide(history: Sequence[Attempt], limits: Limits) -> Decision:
         return Decision(None, "Stopping: the error is in the code, and no fault explains it.")
     if failure.diagnosis.lasting:
         return Decision(None, "Stopping: every plan would fail the same way.")
-    if len(history) >= recovery.max_attempts:
+    if recovery.max_attempts and len(history) >= recovery.max_attempts:
         return Decision(None, f"Stopping: recovery.max_attempts is {recovery.max_attempts}.")
-    broken = [attempt.plan for attempt in history if attempt.cause not in PASSING]
-    for decision in _REMEDIES[failure.diagnosis.cause](failure):
+    fruitless = list(takewhile(lambda attempt: not attempt.progressed, reversed(history)))
+    if (
+        sum(1 if each.preempted else PREEMPTIONS for each in fruitless)
+        >= PREEMPTIONS * recovery.patience
+    ):
+        why = f"{len(fruitless)} attempts in a row committed nothing"
+        return Decision(None, f"Stopping: {why}, and recovery.patience is {recovery.patience}.")
+    if history[-1].preempted:
+        return Decision(failure.plan, "Going on from the checkpoint. A preemption is no fault.")
+    if _only_a_trial(history[-1]):
+        return Decision(failure.plan, "That trial does not fit in memory. The search goes on.")
+    broken = [
+        each.plan for each in history if each.cause not in PASSING and not _only_a_trial(each)
+    ]
+    crawl = _crawl(history)
+    for decision in chain(
+        failure.on_fallback() if crawl else (), _REMEDIES[failure.diagnosis.cause](failure)
+    ):
         if decision.plan not in broken and failure.is_reached_by(decision.plan):
-            return decision
+            return replace(decision, reason=f"{crawl} {decision.reason}".strip())
     if failure.plan.device == "gpu" and not (recovery.allow_cpu or failure.engine.starts_cluster):
         return Decision(None, "Stopping: no GPU plan is left, and recovery.allow_cpu is false.")
     return Decision(None, "Stopping: no plan is left that avoids this cause.")
+
+
+def crawl_notice(steps: Sequence[int]) -> str:
+    """What to say if failures came at these steps, and the last few were evenly spaced."""
+    gaps = [later - earlier for earlier, later in pairwise(steps)][-CRAWL:]
+    if len(gaps) < CRAWL or min(gaps) < 1 or max(gaps) - min(gaps) > max(gaps) // 10:
+        return ""
+    return (
+        f"It fails about every {gaps[-1]:,} step(s), which chance would not do. Something builds "
+        "up, such as memory or open files, or something ends its processes on a schedule."
+    )
+
+
+def _crawl(history: Sequence[Attempt]) -> str:
+    alike = history[-CRAWL - 1 :]
+    if any(
+        (a.cause, a.plan, a.preempted) != (alike[-1].cause, alike[-1].plan, False) for a in alike
+    ):
+        return ""
+    return crawl_notice([attempt.reached or 0 for attempt in alike])
+
+
+def _only_a_trial(attempt: Attempt) -> bool:
+    return attempt.in_trial and attempt.cause in ("host-memory", "device-memory")
 
 
 Remedies = Iterator[Decision]
@@ -69,6 +113,9 @@ class _Failure:
         self.cluster, self.recovery, engines, self.machine = limits
         self.plan, self.stage = history[-1].plan, history[-1].stage
         self.engine = next(each for each in engines if each.name == self.plan.engine)
+        # What went wrong before the latest progress is forgiven.
+        since = max((at for at, each in enumerate(history) if each.progressed), default=0)
+        history = [each for each in history[since:-1] if not each.preempted] + [history[-1]]
         *earlier, latest = (_diagnosis(attempt) for attempt in history)
         self.diagnosis = latest
         self.earlier = earlier
@@ -213,7 +260,7 @@ def _lost_or_stalled(failure: _Failure) -> Remedies:
     yield from failure.on_fallback()
     yield from failure.restart(times=2)
     yield from failure.on_cpus()
-    yield from failure.restart(times=failure.recovery.max_attempts)
+    yield from failure.restart(times=failure.recovery.patience + 1)
 
 
 def _network(failure: _Failure) -> Remedies:

@@ -8,7 +8,10 @@ from relight.core.table import Table
 class RecoverySpec(Table):
     """How hard to try."""
 
-    max_attempts: int = Field(6, ge=1, le=100, description="Attempts before giving up.")
+    patience: int = Field(
+        6, ge=1, le=100, description="Attempts in a row that commit nothing, before giving up."
+    )
+    max_attempts: int | None = Field(None, ge=1, description="Attempts in all. Default: no limit.")
     stall_timeout: float | None = Field(
         None, gt=0, description="Seconds without progress that end an attempt. Default: learned."
     )

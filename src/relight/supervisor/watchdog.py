@@ -15,7 +15,7 @@ from relight.diagnosis.observed import observation
 START_SECONDS = 300.0
 """For imports and the cluster's start, and for checks, which have deadlines of their own."""
 QUEUED_START_SECONDS = 1800.0
-"""A cluster class may wait in a batch queue."""
+"""A cluster class may wait for its scheduler's machine."""
 IDLE_SECONDS, FIRST_IDLE_SECONDS = 20.0, 60.0
 BUSY_SECONDS, FIRST_BUSY_SECONDS = 300.0, 900.0
 """A hung collective spins, so even a busy cluster has a deadline. First steps compile kernels."""
@@ -46,6 +46,8 @@ class Pulse(BaseModel):
     unrunnable: int = 0
     scheduler_closed: bool = False
     scheduler_silent_for: float = 0.0
+    waiting: bool = False
+    """For workers, which has a limit of its own."""
 
 
 class Pulsed(Event, kind="pulse", stored=False):
@@ -79,12 +81,19 @@ class Watchdog:
         self._pace = 0.0
         self._warmed_up = False
 
+    def start_over(self, now: float) -> None:
+        """After a change of workers, whose first step reads and compiles again."""
+        self._progress_at = self._busy_at = now
+        self._warmed_up = False
+
     def progress(self, now: float, *, whole_step: bool = True) -> None:
         self._pace = max(self._pace, now - self._progress_at)
         self._progress_at = self._busy_at = now
         self._warmed_up |= whole_step
 
     def see_cluster(self, pulse: Pulse, now: float) -> None:
+        if pulse.waiting:
+            self.start_over(now)
         if pulse.tasks != self._pulse.tasks:
             self.progress(now, whole_step=False)
         self._pulse = pulse

@@ -29,7 +29,8 @@ def test_one_worker_gives_plain_xgboosts_model(cpu_client, tmp_path):
 
     truth, guess = data.target[~train], plain[~train]
     rmse = metrics.root_mean_squared_error(truth, guess)
-    assert fitted.metrics() == pytest.approx({"r2": metrics.r2_score(truth, guess), "rmse": rmse})
+    mae, r2 = metrics.mean_absolute_error(truth, guess), metrics.r2_score(truth, guess)
+    assert fitted.metrics() == pytest.approx({"r2": r2, "rmse": rmse, "mae": mae})
     state = fitted.model.state.meta
     assert state["history"][-1] == pytest.approx(
         metrics.root_mean_squared_error(data.target[train], plain[train]), rel=1e-5

@@ -13,6 +13,8 @@ from relight.cluster.checks.context import (
 from relight.cluster.checks.facts import comms_settings
 from relight.cluster.checks.remote import SCHEDULER, Replies, ask
 from relight.cluster.checks.versions import GPU_PACKAGES, versions
+from relight.cluster.gpus import visible_gpus
+from relight.cluster.machine import installed
 from relight.core.result import CheckResult
 from relight.diagnosis.signatures_setup import GPU_PACKAGES_ADVICE, VERSIONS_ADVICE
 
@@ -81,6 +83,23 @@ def _differences(survey: Survey, own: dict[str, str], others: dict[str, dict[str
         if len(set(held.values())) > 1 and not package.startswith("driver"):
             lines.append(f"{package} differs ({grouped(held)})")
     return listed(lines, "; ")
+
+
+def check_gpu_stack(survey: Survey) -> CheckResult:
+    """cuML roots NCCL on the scheduler, and unpickles its model on the client."""
+    compute, seconds = survey.context.compute, ANSWER_SECONDS * survey.context.patience
+    replies: Replies[str] = ask(compute.client, _gpu_stack_gap, {SCHEDULER: (False,)}, seconds)
+    gaps = {"the scheduler": replies.values.get(SCHEDULER, ""), "the client": _gpu_stack_gap(True)}
+    if gaps := {who: gap for who, gap in gaps.items() if gap}:
+        fix = f"{GPU_PACKAGES_ADVICE} The blockwise engine needs them on the workers alone."
+        return failed("environment", grouped(gaps), fix)
+    return passed("the client and the scheduler can load cuML's parts")
+
+
+def _gpu_stack_gap(needs_gpu: bool) -> str:
+    if absent := [name for name in ("cuml", "raft_dask") if not installed(name)]:
+        return f"{', '.join(absent)} not installed"
+    return "no GPU" if needs_gpu and not visible_gpus() else ""
 
 
 def check_ucx_settings(survey: Survey) -> CheckResult:

@@ -40,6 +40,10 @@ def _shares_memory(survey: Survey) -> bool:
     return len(survey.workers) > 1 and (survey.needs_nccl or survey.needs_ucx)
 
 
+def _uses_cuml(survey: Survey) -> bool:
+    return "cuml" in survey.context.engine.modules
+
+
 BASICS = (
     Check("versions", software.check_versions),
     Check("host-memory", hosts.check_host_memory),
@@ -49,6 +53,7 @@ BASICS = (
     Check("gpu-assignment", devices.check_gpu_assignment, gpus_only=True),
     Check("gpu-memory", devices.check_gpu_memory, gpus_only=True),
     Check("cuda-context", devices.check_cuda_context, gpus_only=True),
+    Check("gpu-stack", software.check_gpu_stack, _uses_cuml, gpus_only=True),
     Check("transfers", transfers.check_transfers),
     Check("input-paths", paths.check_input_paths),
     Check("output-path", paths.check_output_path),

@@ -1,6 +1,7 @@
 """Handing on the input's columns as a table, with the same types in every chunk."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +22,7 @@ class Carrier:
     matrix_names: list[str] = field(default_factory=list)
 
     def table(self, raw: Raw, notation: Notation, reasons: Reasons) -> pa.Table:
-        columns = {}
+        columns: dict[str, Any] = {}
         for name, kind in self.types.items():
             if name == MATRIX:
                 columns |= zip(self.matrix_names, np.array(dense(raw[name]).T), strict=True)

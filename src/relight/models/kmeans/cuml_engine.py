@@ -30,6 +30,9 @@ class CumlKMeansEngine(KMeansEngine):
     def iterations(
         self, request: FitRequest, shards: Shards[Points], variance: float, tolerance: float
     ) -> Advance:
+        if request.dataset.schema.weight:
+            self.compute.notify("Relight's own kernels do the iterations, since rows have weights.")
+            return super().iterations(request, shards, variance, tolerance)
         from cuml.dask.cluster import KMeans
 
         client, dtype = self.compute.client, request.dataset.schema.dtype

@@ -37,20 +37,23 @@ class KMeans(Declaration[KMeansSpec]):
     metrics = (
         Metric("adjusted_rand", higher_is_better=True, meaningless_below=0.05),
         Metric("inertia", is_distance=True),
+        Metric("silhouette", higher_is_better=True),
     )
     tolerance, shape, plots_inputs = 0.01, ("n_clusters",), True
+    tunable = True
     always_hashed = ("standardize", "n_clusters", "max_iter", "tol", "n_init", "seed")
 
     def needs(self, spec: KMeansSpec) -> Needs:
-        return Needs(spec.kind, rows=spec.n_clusters, why=f"model.n_clusters = {spec.n_clusters:,}")
+        why = f"model.n_clusters = {spec.n_clusters:,}"
+        return Needs(spec.kind, weighs=True, rows=spec.n_clusters, why=why)
 
     def scores(
         self, spec: KMeansSpec, *, labelled: bool, classes: int | None
     ) -> tuple[list[str], str]:
         return (
-            (["adjusted_rand", "inertia"], "")
+            (["adjusted_rand", "inertia", "silhouette"], "")
             if labelled
-            else (["inertia"], " without data.target")
+            else (["inertia", "silhouette"], " without data.target")
         )
 
     def state_bytes(self, spec: KMeansSpec, shape: Shape) -> float:

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 
+import numpy as np
+
 from relight.compute.rows import View
 from relight.compute.scaling import Floats, Scaling
 from relight.compute.shards import Shards
@@ -10,10 +12,21 @@ from relight.core.result import Metrics
 from relight.data.base import Dataset
 from relight.models.base import Fit, FitRequest, Model, Predictor, Step
 from relight.models.blockwise import BlockwiseEngine, CheckpointClock, require_rows
+from relight.models.kmeans.candidates import Candidates
 from relight.models.kmeans.declaration import KMeansSpec
 from relight.models.kmeans.lloyd import Lloyd, Segment
 from relight.models.kmeans.model import KMeansModel
-from relight.models.kmeans.passes import Points, Score, add_sums, lloyd, read_points, score
+from relight.models.kmeans.passes import (
+    Points,
+    Sample,
+    Score,
+    add_sums,
+    draw,
+    lloyd,
+    read_points,
+    score,
+)
+from relight.models.kmeans.silhouette import SAMPLE_KEY, sample_size, silhouette
 from relight.models.kmeans.start import starting_centers
 from relight.store.bundle import Bundle
 
@@ -42,7 +55,7 @@ class KMeansEngine(BlockwiseEngine):
         spec, dataset = request.spec, request.dataset
         assert isinstance(spec, KMeansSpec)
         total = spec.n_init * spec.max_iter
-        stored = request.resume or self._survey(request, spec)
+        stored = request.resume or self.survey(request, spec)
         progress, arrays = _Progress(**stored.meta), dict(stored.arrays)
         scaling = Scaling.stored_in(stored)
         shards = self.shards(dataset, View.fitted(request.test_fraction, scaling))
@@ -94,7 +107,7 @@ class KMeansEngine(BlockwiseEngine):
             )
         return filled
 
-    def _survey(self, request: FitRequest, spec: KMeansSpec) -> Bundle:
+    def survey(self, request: FitRequest, spec: KMeansSpec) -> Bundle:
         """The state before the first start."""
         view = View.fitted(request.test_fraction)
         stats = self.stats(request.dataset, view, keep=not spec.standardize)
@@ -117,6 +130,14 @@ class KMeansEngine(BlockwiseEngine):
         metrics: Metrics = {"inertia": found.inertia}
         if found.pairs:
             metrics["adjusted_rand"] = found.adjusted_rand
+        size = sample_size(centers.shape[1])
+        sample = shards.fold(draw, Sample.merge, size, None, 1.0, SAMPLE_KEY)
+        rows = sample.rows.astype(np.float64)
+        labels, _ = Candidates(rows, np.ones(len(rows))).nearest(centers)
+        # A sample has been drawn by weight already.
+        weights = sample.weights if sample.seen <= size else None
+        if (width := silhouette(rows, labels, weights)) is not None:
+            metrics["silhouette"] = width
         return metrics
 
     def predictor(self, model: Model, dataset: Dataset, *, own_rows: bool) -> Predictor:

@@ -77,7 +77,7 @@ def _iterate(
     losses = []
     while True:
         sums, counts, inertia = sums_for(centers)
-        moved = np.where(counts[:, None] > 0, sums / np.maximum(counts, 1)[:, None], centers)
+        moved = np.where(counts[:, None] > 0, sums / (counts + (counts == 0))[:, None], centers)
         losses.append(float(inertia))
         shift, centers = float(((moved - centers) ** 2).sum()), moved
         finished = len(losses) == limit or shift <= tolerance or not counts.all()

@@ -28,11 +28,20 @@ class Points(Rows):
 def read_points(block: Block, view: View, device: Device) -> Points:
     rows = read_rows(block, view, device, target=True)
     kernel = KMeansRows(rows.features, device)
-    return Points(rows.start, rows.features, rows.kept, rows.target, kernel)
+    return Points(rows.start, rows.features, rows.kept, rows.target, kernel, weight=rows.weight)
 
 
 def lloyd(points: Points, centers: Floats) -> LloydSums:
-    return points.kernel.lloyd(centers)
+    if points.weight is None:
+        return points.kernel.lloyd(centers)
+    x, (labels, distances) = points.features, points.kernel.assign(centers)
+    xp, k = arrays.array_module(labels), len(centers)
+    sums, counts = xp.zeros(centers.shape), xp.zeros(k)
+    for span in arrays.scratch_spans(len(points), 8 * sum(centers.shape), arrays.device_of(x)):
+        members = (labels[span] == xp.arange(k)[:, None]) * points.weight[span]
+        sums += members @ arrays.dense(x[span]).astype(np.float64)
+        counts += members.sum(axis=1)
+    return LloydSums(arrays.to_host(sums), arrays.to_host(counts), float(distances @ points.weight))
 
 
 def add_sums(first: LloydSums, second: LloydSums) -> LloydSums:
@@ -51,13 +60,20 @@ class Sample:
     counts: NDArray[np.int64]
     """How many of all the rows are nearest to each centre."""
     inertia: float
+    seen: int = 0
+    weights: Floats | None = None
+    """Of `rows`, if rows have weights. Then `counts` and `inertia` are weighted too."""
 
     def merge(self, other: "Sample") -> "Sample":
         priorities = np.concatenate([self.priorities, other.priorities])
         best = np.argsort(-priorities, kind="stable")[: self.size]
         rows = np.concatenate([self.rows, other.rows])[best]
         counts, inertia = self.counts + other.counts, self.inertia + other.inertia
-        return Sample(self.size, rows, priorities[best], counts, inertia)
+        weights = [each.weights for each in (self, other) if each.weights is not None]
+        kept = np.concatenate(weights)[best] if weights else None
+        return Sample(
+            self.size, rows, priorities[best], counts, inertia, self.seen + other.seen, kept
+        )
 
 
 def draw(
@@ -74,16 +90,24 @@ def draw(
     if not len(points):
         return Sample(size, np.empty((0, points.features.shape[1])), np.empty(0), counts, 0.0)
     priorities, inertia = xp.full(len(points), floor, np.float64), 0.0
+    weight = points.weight
     if centers is not None:
         labels, distances = points.kernel.assign(centers)
-        counts = arrays.to_host(xp.bincount(labels, minlength=len(centers)))
+        counts = arrays.to_host(xp.bincount(labels, weight, minlength=len(centers)))
         priorities += distances
-        inertia = float(distances.sum())
+        inertia = float(distances.sum() if weight is None else distances @ weight)
+    elif weight is not None:
+        counts = np.array([float(weight.sum())])
+    if weight is not None:
+        priorities *= weight
     if key is not None:
         priorities /= _uniform(points.positions(device), key)
     best = _highest(priorities, size)
     rows = arrays.to_host(arrays.dense(points.features[best]))
-    return Sample(size, rows, arrays.to_host(priorities[best]), counts, inertia)
+    weights = None if weight is None else arrays.to_host(weight[best])
+    return Sample(
+        size, rows, arrays.to_host(priorities[best]), counts, inertia, len(points), weights
+    )
 
 
 def _highest(values: Array, count: int) -> Array:
@@ -113,9 +137,15 @@ class Score:
     inertia: float
     pairs: Counter[tuple[int, int]]
     """The contingency table: rows by (true class, cluster)."""
+    weighted: bool = False
 
     def merge(self, other: "Score") -> "Score":
-        return Score(self.rows + other.rows, self.inertia + other.inertia, self.pairs + other.pairs)
+        return Score(
+            self.rows + other.rows,
+            self.inertia + other.inertia,
+            self.pairs + other.pairs,
+            self.weighted or other.weighted,
+        )
 
     @property
     def adjusted_rand(self) -> float:
@@ -126,7 +156,7 @@ class Score:
             by_cluster[cluster] += count
         # Python's integers, because these products overflow 64 bits.
         both, true, found, total = (
-            sum(count * (count - 1) for count in counts)
+            sum(count * (count - (not self.weighted)) for count in counts)
             for counts in (
                 self.pairs.values(),
                 by_class.values(),
@@ -143,8 +173,14 @@ def score(points: Points, centers: Floats, labelled: bool) -> Score:
     pairs: Counter[tuple[int, int]] = Counter()
     if labelled and points.target is not None and len(points):
         cells = points.target.astype(np.int64) * len(centers) + labels
-        found = arrays.array_module(cells).unique(cells, return_counts=True)
+        xp = arrays.array_module(cells)
+        if points.weight is None:
+            found = xp.unique(cells, return_counts=True)
+        else:
+            distinct, index = xp.unique(cells, return_inverse=True)
+            found = distinct, xp.bincount(index, points.weight)
         for cell, count in zip(*(part.tolist() for part in found), strict=True):
             if cell >= 0:
                 pairs[divmod(cell, len(centers))] = count
-    return Score(len(points), float(distances.sum()), pairs)
+    inertia = distances.sum() if points.weight is None else distances @ points.weight
+    return Score(len(points), float(inertia), pairs, points.weight is not None)

@@ -31,10 +31,12 @@ def starting_centers(
 
     uniform = sample(None, 1.0)
     yield alive
-    count = int(uniform.counts.sum())
-    rows = uniform.rows.astype(np.float64)
-    candidates = Candidates(rows, np.full(len(rows), count / len(rows)))
-    if count <= size:
+    count, rows = float(uniform.counts.sum()), uniform.rows.astype(np.float64)
+    shares = np.ones(len(rows)) if uniform.weights is None else uniform.weights
+    if uniform.seen > size and uniform.weights is not None:
+        shares = np.maximum(shares, uniform.priorities[-1])
+    candidates = Candidates(rows, shares * (count / shares.sum()))
+    if uniform.seen <= size:
         return candidates.cluster(k, rng)[0]
     centers = candidates.seed(k, rng)
     inertia = candidates.inertia(centers)
@@ -55,7 +57,10 @@ def _weighted(drawn: Sample, centers: Floats, floor: float) -> Candidates:
     rows = np.concatenate([centers, drawn.rows])
     labels, distances = Candidates(rows, np.ones(len(rows))).nearest(centers)
     # The inverse of each row's chance of being drawn.
-    weights = np.maximum(1, drawn.priorities[-1] / (distances + floor))
-    weights[: len(centers)] = 1
+    least = np.ones(len(rows))
+    if drawn.weights is not None:
+        least = np.append(np.full(len(centers), drawn.weights.min()), drawn.weights)
+    weights = np.maximum(least, drawn.priorities[-1] / (distances + floor))
+    weights[: len(centers)] = least[: len(centers)]
     weights *= drawn.counts[labels] / np.bincount(labels, weights)[labels]
     return Candidates(rows, weights)

@@ -1,6 +1,6 @@
 """A neighbour model's rows on the workers: spread over them, or whole on each."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -9,7 +9,7 @@ from distributed import get_worker
 from relight.cluster.compute import Compute
 from relight.compute import budget
 from relight.compute.scaling import Floats
-from relight.compute.shards import Shards, contiguous_runs, finished, send
+from relight.compute.shards import Shard, Shards, contiguous_runs, finished, send
 from relight.core.arrays import Array
 from relight.core.plan import Device
 from relight.models.knn.files import SUBFOLDER, IndexRows, damaged, intact
@@ -18,6 +18,7 @@ from relight.models.knn.kernels.search import Reference, merge_neighbors, search
 from relight.models.knn.model import KNNModel, Search, prepare
 
 Reader = Callable[[], IndexRows]
+_adopted: dict[Any, Shard[Reference]] = {}
 
 
 def readers(compute: Compute, model: KNNModel, *, whole: bool) -> list[list[Reader]]:
@@ -61,8 +62,9 @@ class Index:
 
     def local_search(self) -> Search:
         """For a task on any one worker of a whole index."""
-        keys = {worker: finished(shard).key for worker, shard in self._shards.futures.items()}
-        return partial(_search_here, keys, self._loaders[0], *self._space)
+        keys = [finished(shard).key for shard in self._shards.futures.values()]
+        anew = partial(Shard, self._loaders[0], budget.resident_bytes(self.compute))
+        return partial(_search_here, keys, anew, *self._space)
 
 
 def search_parts(
@@ -79,8 +81,8 @@ def search_parts(
 
 
 def _search_here(
-    keys: dict[str, Any],
-    loaders: Sequence[Callable[[], Reference]],
+    keys: list[Any],
+    anew: Callable[[], Shard[Reference]],
     metric: Metric,
     device: Device,
     center: Floats | None,
@@ -88,9 +90,10 @@ def _search_here(
     k: int,
 ) -> Neighbors:
     worker = get_worker()
-    try:
-        parts: Any = worker.data[keys[worker.address]]
-    except KeyError:
-        # A worker that was restarted, or that came later, holds nothing.
-        parts = (load() for load in loaders)
+    if held := [key for key in keys if key in worker.data]:
+        parts: Any = worker.data[held[0]]
+    else:  # A worker that came later holds nothing.
+        if keys[0] not in _adopted:
+            _adopted.clear()
+        parts = _adopted.setdefault(keys[0], anew())
     return search(queries, iter(parts), k, metric, device, center)

@@ -104,7 +104,7 @@ def neighbor_table(
     if len(rows):
         indices, distances = find(rows.features, wanted)
         if own_rows:
-            indices, distances = _self_first(indices, distances, rows.positions())
+            indices, distances = self_first(indices, distances, rows.positions())
             indices, distances = indices[:, -k:], distances[:, -k:]
     offsets = pa.array(np.arange(len(rows) + 1) * k, pa.int32())
     columns = {"neighbors": indices, "distances": distances.astype(rows.features.dtype)}
@@ -113,7 +113,7 @@ def neighbor_table(
     )
 
 
-def _self_first(
+def self_first(
     indices: NDArray[np.int64], distances: NDArray[np.float64], positions: NDArray[np.int64]
 ) -> Neighbors:
     """Each row itself, then the nearest others."""

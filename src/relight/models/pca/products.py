@@ -43,14 +43,19 @@ def _beside(rows: Rows, matrix: Floats) -> Array:
     return arrays.to_device(matrix, arrays.device_of(rows.features))
 
 
+def projections(rows: Rows, mean: Floats, directions: Floats) -> Iterator[Array]:
+    """`(x - mean) @ directions.T` for a few rows at a time, on their device."""
+    matrix = _beside(rows, directions.T)
+    for piece in _pieces(rows, mean, len(directions)):
+        yield piece.times(matrix).astype(rows.features.dtype)
+
+
 def project(rows: Rows, mean: Floats, directions: Floats) -> Floats:
-    """`(x - mean) @ directions.T`, transposed so that each output column is contiguous."""
-    matrix, k = _beside(rows, directions.T), len(directions)
-    projected, done = np.empty((k, len(rows)), rows.features.dtype), 0
-    for piece in _pieces(rows, mean, k):
-        scores = piece.times(matrix).T.astype(projected.dtype, order="C")
-        projected[:, done : done + scores.shape[1]] = arrays.to_host(scores)
-        done += scores.shape[1]
+    """All of them on the host, transposed so that each output column is contiguous."""
+    projected, done = np.empty((len(directions), len(rows)), rows.features.dtype), 0
+    for scores in projections(rows, mean, directions):
+        projected[:, done : done + len(scores)] = arrays.to_host(scores.T.copy())
+        done += len(scores)
     return projected
 
 

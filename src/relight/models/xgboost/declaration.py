@@ -1,5 +1,6 @@
 """What the rest of Relight knows about XGBoost."""
 
+import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -9,7 +10,7 @@ from relight.core.plan import EngineTraits
 from relight.core.table import choice
 from relight.data.needs import Needs
 from relight.models.declaration import Declaration, MemoryEstimate, Metric, Seed, Shape, Spec
-from relight.models.xgboost.objectives import OBJECTIVES, boosting_scores
+from relight.models.xgboost.objectives import OBJECTIVES, boosting_scores, number
 
 if TYPE_CHECKING:
     from relight.data.base import Schema
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 BOOSTING_BYTES_PER_OUTPUT = 16
 # Per row it holds the label, the row's place in the tree, and scratch space to move it.
 BOOSTING_BYTES_PER_ROW = 32
+BYTES_PER_BIN = 16
 ONE_SIDED = ("monotone_constraints", "scale_pos_weight", "base_score", "eval_metric", "objective")
 """The parameters that can treat two classes differently."""
 LOSSES = (*dict.fromkeys(each.loss for each in OBJECTIVES.values()), "weighted_log_loss")
@@ -61,10 +63,13 @@ class XGBoost(Declaration[XGBoostSpec]):
     }
     metrics = (
         *map(Metric, ("log_loss", "rmse")),
-        *(Metric(name, higher_is_better=True) for name in ("accuracy", "r2", "d2")),
+        *(
+            Metric(name, higher_is_better=True)
+            for name in ("accuracy", "r2", "d2", "roc_auc", "average_precision")
+        ),
         *(Metric(name) for name in LOSSES if name not in ("log_loss", "rmse")),
     )
-    test_fraction = 0.2
+    test_fraction, explains, tunable = 0.2, True, True
     always_hashed = ("task", "rounds", "params", "early_stopping_rounds", "seed")
 
     def needs(self, spec: XGBoostSpec) -> Needs:
@@ -76,6 +81,7 @@ class XGBoost(Declaration[XGBoostSpec]):
             trees=True,
             task=spec.stated_task,
             one_sided=one_sided,
+            weighs=True,
             validates=stops,
         )
 
@@ -100,6 +106,20 @@ class XGBoost(Declaration[XGBoostSpec]):
         outputs = shape.classes if shape.classes > 2 else 1
         return shape.rows * (BOOSTING_BYTES_PER_ROW + outputs * BOOSTING_BYTES_PER_OUTPUT)
 
+    def histogram_bytes(self, spec: XGBoostSpec, shape: Shape, workers: int, cached: int) -> float:
+        """Each worker has one for every node that may split, up to the number that is `cached`."""
+        params = spec.params
+        depth, leaves = (
+            int(number(params.get(*each))) for each in (("max_depth", 6), ("max_leaves", 0))
+        )
+        cached = int(number(params.get("max_cached_hist_node", cached)))
+        nodes = min(2 ** min(depth or 40, 40), 2 * leaves or math.inf, shape.rows, cached)
+        # A column has no more bins than values, which matters for wide and sparse data.
+        bins = min(
+            shape.features * number(params.get("max_bin", 256)), shape.rows * shape.row_bytes / 4
+        )
+        return workers * nodes * bins * BYTES_PER_BIN
+
     def memory(self, spec: XGBoostSpec, shape: Shape) -> MemoryEstimate:
         """Beside the rows lies their quantised copy, which is at most half their size."""
         resident, minimum = super().memory(spec, shape)
@@ -107,6 +127,7 @@ class XGBoost(Declaration[XGBoostSpec]):
 
     def plots(self, files: "ModelFiles") -> Iterator["Chart"]:
         from relight.models.plots import MOST_BARS, history, predictions
+        from relight.models.xgboost.plots import contributions, curves
         from relight.report.drawing import Chart, share_bars
 
         meta = files.state.meta
@@ -114,4 +135,6 @@ class XGBoost(Declaration[XGBoostSpec]):
         if shares := list(meta.get("importance", {}).items()):
             top = f"top {MOST_BARS} of {len(shares):,}, " if len(shares) > MOST_BARS else ""
             yield Chart("Feature importance", share_bars(shares[:MOST_BARS]), f"{top}share of gain")
+        yield from curves(files)
+        yield from contributions(files)
         yield from predictions(files)

@@ -6,8 +6,9 @@ from typing import Any
 
 from distributed import Queue, get_client, get_worker
 
-from relight.models.base import CheckpointPace, Step
+from relight.models.base import Step
 from relight.models.xgboost.history import History
+from relight.models.xgboost.settings import Boosting
 from relight.store.bundle import Bundle
 
 REPORT_SECONDS = 0.5
@@ -18,10 +19,10 @@ UNREAD_REPORTS = 8
 class DriverLink:
     """Reports to the driver if given its queue, and notices when it has gone."""
 
-    def __init__(self, pace: CheckpointPace, queue: str | None) -> None:
+    def __init__(self, training: Boosting, queue: str | None) -> None:
         worker = get_worker()
         self._task = worker.state.tasks[worker.get_current_task()]
-        self._pace = pace
+        self._pace, self._every = training.pace, training.report_every
         self._queue = Queue(queue, get_client(), UNREAD_REPORTS) if queue else None
         self._told = 0.0
         self._checkpointed = time.monotonic()
@@ -42,7 +43,16 @@ class DriverLink:
             return
         now = time.monotonic()
         report: dict[str, Any] = {"round": history.rounds, "loss": history.latest}
-        if state and self._pace.due(history.rounds, now - self._checkpointed):
+        if (
+            state
+            and self._every
+            and not history.rounds % self._every
+            and history.latest is not None
+        ):
+            report["cost"] = history.sign * history.latest
+            if self._backed_up():
+                return
+        elif state and not self._every and self._pace.due(history.rounds, now - self._checkpointed):
             checkpoint = state()
             report |= {"meta": checkpoint.meta, "files": checkpoint.files}
             while self._backed_up() and not self.abandoned():
@@ -64,4 +74,4 @@ def as_step(report: dict[str, Any], total: int) -> Step:
         meta = report["meta"] | {"history": list(report["meta"]["history"])}
         files = {name: bytes(content) for name, content in report["files"].items()}
         checkpoint = Bundle(meta, files=files)
-    return Step(report["round"], total, report["loss"], checkpoint)
+    return Step(report["round"], total, report["loss"], checkpoint, report.get("cost"))

@@ -3,7 +3,8 @@
 import math
 import uuid
 from collections.abc import Generator, Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import reduce
 from operator import getitem
 from typing import Any, Literal
 
@@ -30,15 +31,18 @@ from relight.models.xgboost.model import XGBoostModel, move_to_gpu
 from relight.models.xgboost.objectives import objective_of
 from relight.models.xgboost.params import Params, booster_params, try_params
 from relight.models.xgboost.rows import Role, Split, StreamedPart, load_parts, roles_present
-from relight.models.xgboost.scores import Scoring, merge_sums
+from relight.models.xgboost.scores import Scoring, Sums
 from relight.models.xgboost.serving import ServedModel, install_model
 from relight.models.xgboost.settings import Boosting
 from relight.models.xgboost.target_unit import Unit, choose_unit, sample_target
-from relight.models.xgboost.training import pinned, train
+from relight.models.xgboost.training import new_matrices, pinned, train
 from relight.store.bundle import Bundle
 
 VALIDATION_FRACTION = 0.1
 MOST_LOADED_AT_ONCE = 8
+TRIAL_REPORTS = 10
+EXPLAINING_WORK = 500
+"""A tree's contributions take about this many times as long as its prediction."""
 BASE_TIMEOUT_SECONDS = 180
 SLOWEST_BYTES_PER_SECOND = 50e6
 
@@ -46,7 +50,20 @@ Shares = dict[str, list[Any]]
 """By worker, its parts or their futures."""
 
 
+@dataclass
+class _Loaded:
+    """What one trial leaves for the next."""
+
+    key: tuple[Any, ...]
+    shares: Shares
+    roles: dict[str, set[Role]]
+    matrices: dict[str, Any]
+
+
 class XGBoostEngine(Engine):
+    explains = True
+    _loaded: _Loaded | None = None
+
     def fit(self, request: FitRequest) -> Fit:
         compute, spec, dataset = self.compute, request.spec, request.dataset
         assert isinstance(spec, XGBoostSpec)
@@ -67,11 +84,24 @@ class XGBoostEngine(Engine):
 
         validation = VALIDATION_FRACTION if spec.early_stopping_rounds else 0.0
         split = Split(request.test_fraction, validation)
-        shares, roles = yield from self._load(compute, dataset, split, stream, waiting)
+        watched: Role = "validation" if validation else "test" if request.trial else "train"
+        key = dataset, split, stream, watched, compute.workers
+        loaded, self._loaded = (
+            self._loaded if self._loaded and self._loaded.key == key else None,
+            None,
+        )
+        if not loaded:
+            found = yield from self._load(compute, dataset, split, watched, stream, waiting)
+            loaded = _Loaded(key, *found, {})
+        shares, roles = loaded.shares, loaded.roles
+        if request.trial:
+            self._loaded = loaded
+            for worker in shares.keys() - loaded.matrices.keys():
+                loaded.matrices[worker] = pinned(compute.client, worker, new_matrices)
         if "train" not in _union(roles.values()) and split.needs_hash:
             compute.notify("Too few rows to hold any out: the metrics come from training rows.")
             split = Split(0.0)
-            shares, roles = yield from self._load(compute, dataset, split, stream, waiting)
+            shares, roles = yield from self._load(compute, dataset, split, "train", stream, waiting)
         present = _union(roles.values())
         if not present:
             raise InputError(f"No row has a value in the target, {dataset.schema.target.name}.")
@@ -92,14 +122,19 @@ class XGBoostEngine(Engine):
             threads=compute.threads,
             rounds=spec.rounds,
             patience=spec.early_stopping_rounds if "validation" in present else None,
+            watched=watched if watched in present else "train",
+            report_every=math.ceil(spec.rounds / TRIAL_REPORTS) if request.trial else None,
             cache=self._cache_for(share_bytes) if stream else None,
             sketch_rows=sketch_rows(compute, dataset, params),
             resume=request.resume,
             pace=request.pace,
             timeout=int(BASE_TIMEOUT_SECONDS + share_bytes / SLOWEST_BYTES_PER_SECOND),
         )
-        state = yield from train(compute.client, training, _without_empty_shares(shares, roles))
-        self._review(training, state)
+        state = yield from train(
+            compute.client, training, _without_empty_shares(shares, roles), loaded.matrices
+        )
+        if not request.trial:
+            self._review(training, state)
         return state
 
     def evaluate(self, model: Model, dataset: Dataset, test_fraction: float) -> Metrics:
@@ -109,14 +144,19 @@ class XGBoostEngine(Engine):
         scoring = Scoring.of(model.loss, rows, classification=classification)
 
         def score(split: Split, role: Role) -> Metrics:
-            sums = [
-                pinned(self.compute.client, worker, served.score, part, role, scoring, turn=turn)
-                for worker, parts in self._parts(self.compute, dataset, split).items()
-                for turn, part in enumerate(parts)
-            ]
-            return merge_sums(
-                self.compute.client.gather(sums), scoring, classification=classification
-            )
+            client, totals, loaded = self.compute.client, [], self._loaded
+            shares = self._parts(self.compute, dataset, split)
+            if loaded and loaded.key[0] is dataset and loaded.key[3] == role:
+                shares = loaded.shares
+            for worker, parts in shares.items():
+                total, size = None, min(self.compute.threads, MOST_LOADED_AT_ONCE)
+                for at in range(0, len(parts), size):
+                    some = parts[at : at + size]
+                    total = pinned(client, worker, served.score, total, some, role, scoring)
+                totals.append(total)
+            sums = reduce(Sums.merge, (each.result() for each in totals if each), Sums())
+            self.curves = sums.curves(model.classes or [])
+            return sums.metrics(scoring)
 
         if test_fraction:
             if metrics := score(Split(test_fraction), "test"):
@@ -129,6 +169,17 @@ class XGBoostEngine(Engine):
         outputs, rounds = len(model.classes or ()) or 1, model.state.meta["rounds"]
         rows = chunk_rows(self.compute, dataset, outputs=outputs, rounds=rounds)
         return Predictor(self._serve(model).apply, on_worker=True, chunk_rows=rows)
+
+    def explainer(self, model: Model, dataset: Dataset) -> Predictor:
+        assert isinstance(model, XGBoostModel)
+        outputs = (len(model.classes or ()) or 1) * (len(model.schema.features) + 1)
+        rounds = model.state.meta["rounds"] * EXPLAINING_WORK // len(model.schema.features) + 1
+        rows = chunk_rows(self.compute, dataset, outputs=outputs, rounds=rounds)
+        return Predictor(self._serve(model).explain, on_worker=True, chunk_rows=rows)
+
+    def close(self) -> None:
+        super().close()
+        self._loaded = None
 
     def _review(self, training: Boosting, state: Bundle) -> None:
         if training.patience and not state.meta["best_round"]:
@@ -149,12 +200,18 @@ class XGBoostEngine(Engine):
         self.compute.notify("No tree found a split, so every row gets the same prediction.")
 
     def _load(
-        self, compute: Compute, dataset: Dataset, split: Split, stream: bool, waiting: Step
+        self,
+        compute: Compute,
+        dataset: Dataset,
+        split: Split,
+        watched: Role,
+        stream: bool,
+        waiting: Step,
     ) -> Generator[Step, None, tuple[Shares, dict[str, set[Role]]]]:
         """Loading comes before the collective starts, so a slow reader times nobody out."""
-        wanted = ["train", "validation"] if split.validation_fraction else ["train"]
+        wanted = list({"train", watched})
         client, blocks = self.compute.client, share_blocks(compute, dataset)
-        if not stream:
+        if not stream and self.reading(dataset) is dataset:
             runs = [blocks.get(worker, []) for worker in compute.workers]
             self.in_memory = Resident(compute, dataset, runs, math.inf)
         shares = self._parts(compute, dataset, split)
@@ -194,7 +251,7 @@ class XGBoostEngine(Engine):
 
     def _on_each_worker(self, function: Any, *args: Any) -> list[Future[Any]]:
         client = self.compute.client
-        return [pinned(client, worker, function, *args) for worker in self.compute.workers]
+        return [pinned(client, worker, function, *args) for worker in self.compute.present]
 
     def _cache_for(self, share_bytes: float) -> Literal["disk", "host"]:
         # Quantised pages take up to half the size of the rows; leave as much again free.
@@ -210,7 +267,8 @@ class XGBoostEngine(Engine):
 
 def _until_done(futures: list[Future[Any]], waiting: Step) -> Iterator[Step]:
     """Yields as each finishes, and raises the error of the first that fails."""
-    for future in as_completed(futures, loop=futures[0].client.loop):
+    pending = [future for future in futures if future.status != "finished"]
+    for future in as_completed(pending, loop=pending[0].client.loop) if pending else ():
         if future.status != "finished":
             future.result()
         yield waiting

@@ -34,6 +34,11 @@ class History:
     def latest(self) -> float | None:
         return self.losses[-1] if self.losses else None
 
+    @property
+    def sign(self) -> int:
+        """Times this, lower is better."""
+        return -1 if self.metric.split("-")[1].split("@")[0] in _HIGHER_IS_BETTER else 1
+
     def record(self, metric: str, loss: float | None) -> None:
         self.metric = metric
         if loss is None or not math.isfinite(loss):
@@ -41,8 +46,7 @@ class History:
             return
         best = self.losses[self.best_round - 1] if self.best_round else None
         self.losses.append(loss)
-        sign = -1 if metric.split("-")[1].split("@")[0] in _HIGHER_IS_BETTER else 1
-        if best is None or sign * loss < sign * best:
+        if best is None or self.sign * loss < self.sign * best:
             self.best_round = self.rounds
 
     def stalled(self, patience: int | None) -> bool:

@@ -20,6 +20,8 @@ from relight.models.xgboost.params import Params, max_bin
 RESIDENT_SHARE = 0.7
 # On CPUs, read buffers and what the allocator keeps of freed blocks count against the limit too.
 HOST_SLACK = 256 * 2**20
+# XGBoost's defaults for max_cached_hist_node.
+CACHED_HISTOGRAMS = {"cpu": 2**16, "gpu": 2**12}
 FEWEST_SKETCH_ROWS = 8192
 # Walking a tree takes about as long as this many multiply-adds.
 WORK_PER_TREE = 200
@@ -111,6 +113,8 @@ def must_stream(compute: Compute, request: FitRequest) -> bool:
             )
         )
     resident = need.resident + (dataset.rows - rows) * dataset.row_bytes
+    cached = CACHED_HISTOGRAMS[compute.plan.device]
+    resident += XGBoost().histogram_bytes(request.spec, shape, len(compute.workers), cached)
     room = memory * compute.plan.memory_scale * RESIDENT_SHARE
     if not on_gpu:
         room -= min(HOST_SLACK * len(compute.workers), room / 2)

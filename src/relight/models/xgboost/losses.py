@@ -12,11 +12,10 @@ _LEAST_MEAN = float(np.finfo(np.float32).tiny)
 
 
 @np.errstate(all="ignore")
-def loss_sums(loss: Loss, predicted: Floats, target: Floats) -> Floats:
+def loss_sums(loss: Loss, predicted: Floats, target: Floats, weights: Floats) -> Floats:
     """The total loss and the total weight of some rows. Those of several blocks add up."""
-    weights = np.ones(len(target))
     if loss.name == "weighted_log_loss":
-        weights[target == 1] = loss.setting
+        weights = weights * np.where(target == 1, loss.setting, 1)
     elif loss.name == "mape":  # No error is a percentage of zero.
         predicted, target, weights = (each[target != 0] for each in (predicted, target, weights))
     return np.array([_by_row(loss, predicted, target) @ weights, weights.sum()])
@@ -27,16 +26,18 @@ def loss_from_sums(loss: Loss, sums: Floats) -> float:
     return math.sqrt(mean) if loss.name in ("rmse", "rmsle") else mean
 
 
-def explained_share(loss: Loss, predicted: Floats, target: Floats) -> float:
+def explained_share(loss: Loss, predicted: Floats, target: Floats, weights: Floats) -> float:
     """D²: the share of the best constant prediction's loss that the model does away with."""
     from scipy.optimize import minimize_scalar
 
     middle, width = float(np.median(target)), float(np.ptp(target))
 
     def guess(place: float) -> float:
-        return float(loss_sums(loss, np.full(len(target), middle + place * width), target)[0])
+        return float(
+            loss_sums(loss, np.full(len(target), middle + place * width), target, weights)[0]
+        )
 
-    total = float(loss_sums(loss, predicted, target)[0])
+    total = float(loss_sums(loss, predicted, target, weights)[0])
     if not width:
         return float(total == 0)
     bounds = (target.min() - middle) / width, (target.max() - middle) / width
@@ -44,17 +45,22 @@ def explained_share(loss: Loss, predicted: Floats, target: Floats) -> float:
     return 1 - total / float(best.fun)
 
 
-def cox_scores(hazard: Floats, target: Floats) -> dict[str, float]:
+def cox_scores(hazard: Floats, target: Floats, weights: Floats) -> dict[str, float]:
     """Breslow's partial likelihood per event, and Cox and Snell's R². Negative is censored."""
     order = np.argsort(-np.abs(target))
     hazard, target = np.maximum(hazard[order], _LEAST_MEAN), target[order]
+    weights = weights[order]
     events = target > 0
     if not events.any():
         return {}
     at_risk = np.searchsorted(-np.abs(target), -target[events], "right")
-    total = float(np.log(np.cumsum(hazard)[at_risk - 1] / hazard[events]).sum())
-    gain = float(np.log(at_risk).sum()) - total
-    return {"cox_nloglik": total / len(at_risk), "d2": -math.expm1(-2 * gain / len(target))}
+    counts = weights[events]
+    total = float(counts @ np.log(np.cumsum(weights * hazard)[at_risk - 1] / hazard[events]))
+    gain = float(counts @ np.log(np.cumsum(weights)[at_risk - 1])) - total
+    return {
+        "cox_nloglik": total / float(counts.sum()),
+        "d2": -math.expm1(-2 * gain / weights.sum()),
+    }
 
 
 def _by_row(loss: Loss, predicted: Floats, target: Floats) -> Floats:

@@ -1,6 +1,7 @@
 """Build a worker's DMatrix objects from its parts, one at a time."""
 
 import math
+import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import xgboost
 
 from relight.core.arrays import is_sparse, to_host
 from relight.models.xgboost.params import max_bin
-from relight.models.xgboost.rows import Part, Role, Rows, for_device, missing_value
+from relight.models.xgboost.rows import Part, Role, Rows, feature_types, for_device, missing_value
 from relight.models.xgboost.settings import Boosting
 
 # The loss on every training row would add a fifth to each round.
@@ -25,16 +26,41 @@ def build_matrices(
     """The training rows, and those whose loss is watched: validation rows, or a sample."""
     feed = _Feed(training, parts, "train", cache, on_part)
     rows = _quantised(training, feed, _sampled_bins(training, parts, on_part))
-    if training.patience:
-        validation = _Feed(training, parts, "validation", cache, on_part)
+    if training.watched != "train":
+        validation = _Feed(training, parts, training.watched, cache, on_part)
         return rows, _quantised(training, validation, rows)
-    features, targets = zip(*feed.sample.values(), strict=True)
+    features, targets, weights = zip(*feed.sample.values(), strict=True)
     return rows, xgboost.DMatrix(
         _stack(features),
         training.unit.encode(np.concatenate(targets)),
-        feature_types=_feature_types(training),
+        weight=None if weights[0] is None else np.concatenate(weights),
+        feature_types=feature_types(training.schema),
         **_options(training),
     )
+
+
+class Matrices:
+    """Keeps a worker's matrices from one trial to the next, for as long as the driver holds it."""
+
+    def __init__(self) -> None:
+        self.in_use = threading.Lock()
+        """A trial that was ended early may still be in its last round."""
+        self._built: dict[object, tuple[xgboost.DMatrix, xgboost.DMatrix]] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Matrices, ()  # When Dask spills it, the memory is freed and nothing is written.
+
+    def get(
+        self, training: Boosting, parts: Sequence[Part], cache: Path, on_part: Callable[[], None]
+    ) -> tuple[xgboost.DMatrix, xgboost.DMatrix]:
+        params, unit = training.params, training.unit
+        if training.cache or params.get("tree_method") == "approx":  # Their files are one fit's.
+            return build_matrices(training, parts, cache, on_part)
+        key = max_bin(params), training.watched, unit.offset, unit.scale, unit.log1p
+        if key not in self._built:
+            self._built.clear()
+            self._built[key] = build_matrices(training, parts, cache, on_part)
+        return self._built[key]
 
 
 def _sampled_bins(
@@ -53,7 +79,7 @@ def _sampled_bins(
         sample.append(np.array([[count - 1 if count else np.nan for count in counts]], np.float32))
     return xgboost.QuantileDMatrix(
         _stack(sample),
-        feature_types=_feature_types(training),
+        feature_types=feature_types(training.schema),
         max_bin=max_bin(training.params),
         **_options(training),
     )
@@ -61,15 +87,12 @@ def _sampled_bins(
 
 def _thinned(rows: Rows, most: float) -> Rows:
     step = max(1, math.ceil(len(rows.target) / most))
-    return Rows(to_host(rows.features[::step].copy()), rows.target[::step].copy())
+    thinned: list[Any] = [each if each is None else to_host(each[::step].copy()) for each in rows]
+    return Rows(*thinned)
 
 
 def _stack(blocks: Sequence[Any]) -> Any:
     return scipy.sparse.vstack(blocks, "csr") if is_sparse(blocks[0]) else np.concatenate(blocks)
-
-
-def _feature_types(training: Boosting) -> list[str]:
-    return ["q" if feature.categories is None else "c" for feature in training.schema.features]
 
 
 def _options(training: Boosting) -> dict[str, Any]:
@@ -111,7 +134,7 @@ class _Feed(xgboost.DataIter):
         )
         self._parts, self._role, self._on_part = parts, role, on_part
         self._device, self._unit = training.device, training.unit
-        self._types = _feature_types(training)
+        self._types = feature_types(training.schema)
         width = len(self._types) + training.params.get("num_class", 1)
         self._sampled_per_part = min(LOSS_SAMPLE_ROWS, LOSS_SAMPLE_VALUES / width) / len(parts)
         self.sample: dict[int, Rows] = {}
@@ -122,16 +145,19 @@ class _Feed(xgboost.DataIter):
 
     def next(self, input_data: Callable[..., None]) -> bool:
         for index, part in self._remaining:
-            features, target = part.rows(self._role)
+            features, target, weight = rows = part.rows(self._role)
             self._on_part()
             if not len(target):
                 continue
             if index not in self.sample:
-                self.sample[index] = _thinned(Rows(features, target), self._sampled_per_part)
+                self.sample[index] = _thinned(rows, self._sampled_per_part)
             # Features go unnamed: XGBoost refuses names that hold [, ] or <.
             input_data(
                 data=for_device(features, self._device),
                 label=for_device(self._unit.encode(target), self._device),
+                weight=None
+                if weight is None
+                else for_device(weight.astype(np.float32), self._device),
                 feature_types=self._types,
             )
             return True

@@ -17,6 +17,7 @@ from relight.core.plan import Device
 from relight.core.result import Metrics
 from relight.data.base import Batch
 from relight.models.base import Model
+from relight.models.xgboost.contributions import contributions
 from relight.models.xgboost.declaration import XGBoostSpec
 from relight.models.xgboost.objectives import Loss, own_loss
 from relight.models.xgboost.rows import as_float32, for_device, missing_value
@@ -118,16 +119,17 @@ class XGBoostModel(Model):
             return np.stack([1 - scores, scores]).T  # Each class's column stays contiguous.
         return scores
 
-    def apply(self, batch: Batch, device: Device) -> pa.Table:
-        scores = self.scores(batch.features, device)
+    def apply(self, batch: Batch, device: Device, *, explain: bool = False) -> pa.Table:
+        scores, codes = self.scores(batch.features, device), None
         unusable = None if batch.usable is None else ~batch.usable
-        if not self.classes:
-            return pa.table({"prediction": pa.array(scores, mask=unusable)})
-        codes = pa.array(likeliest(scores), mask=unusable)
-        columns = {"prediction": pa.array(self.classes).take(codes)}
-        for label, column in zip(self.classes, np.ascontiguousarray(scores.T), strict=True):
-            columns[f"probability_{label}"] = pa.array(column, mask=unusable)
-        return pa.table(columns)
+        if self.classes:
+            codes = likeliest(scores)
+            columns = {"prediction": pa.array(self.classes).take(pa.array(codes, mask=unusable))}
+            for label, column in zip(self.classes, np.ascontiguousarray(scores.T), strict=True):
+                columns[f"probability_{label}"] = pa.array(column, mask=unusable)
+        else:
+            columns = {"prediction": pa.array(scores, mask=unusable)}
+        return pa.table(columns | (contributions(self, batch, codes, device) if explain else {}))
 
 
 def move_to_gpu(booster: "Booster") -> None:

@@ -66,10 +66,14 @@ def own_loss(params: Mapping[str, Any], n_classes: int) -> Loss:
 def boosting_scores(params: Mapping[str, Any], n_classes: int) -> list[str]:
     """The metrics of such a fit. `d2` is to any other loss what `r2` is to the squared error."""
     own = own_loss(params, n_classes).name
-    usual = ["log_loss", "accuracy"] if n_classes else ["rmse", "r2"]
+    usual = (
+        ["log_loss", "accuracy", "roc_auc", "average_precision"]
+        if n_classes
+        else ["rmse", "r2", "mae"]
+    )
     if own == "cox_nloglik":  # A hazard ratio is no estimate of the target.
         usual = []
-    return usual if own in usual else [own, "d2", *usual]
+    return usual if own in usual[:1] else list(dict.fromkeys([own, "d2", *usual]))
 
 
 def number(value: object) -> float:

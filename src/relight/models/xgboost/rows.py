@@ -19,6 +19,7 @@ Role = Literal["train", "validation", "test"]
 class Rows(NamedTuple):
     features: Any
     target: NDArray[np.float64]
+    weight: NDArray[np.float64] | None = None
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,9 @@ class Split:
     def members(self, batch: Batch, role: Role) -> Rows:
         """In place of their features, their positions; None if they are all the batch's rows."""
         target = labels(batch)
-        wanted = np.isfinite(target)
+        wanted, weight = np.isfinite(target), batch.weight
+        if weight is not None:
+            wanted &= weight > 0
         train_from = self.test_fraction + self.validation_fraction * (1 - self.test_fraction)
         low, high = {
             "test": (0.0, self.test_fraction),
@@ -44,10 +47,12 @@ class Split:
         hashes = 0.0 if batch.split is None else batch.split
         wanted &= (low <= hashes) & (hashes < high)
         if wanted.all():
-            return Rows(None, target)
+            return Rows(None, target, weight)
         positions = np.flatnonzero(wanted)
         return Rows(
-            array_module(batch.features).asarray(positions.astype(np.int32)), target[positions]
+            array_module(batch.features).asarray(positions.astype(np.int32)),
+            target[positions],
+            None if weight is None else weight[positions],
         )
 
 
@@ -59,11 +64,11 @@ class ResidentPart:
     members: dict[Role, Rows]
 
     def rows(self, role: Role) -> Rows:
-        positions, target = self.members[role]
+        positions, target, weight = self.members[role]
         x = self.features
         if positions is not None:
             x = x[positions] if is_sparse(x) else x.take(positions, axis=0)
-        return Rows(as_float32(x), target)
+        return Rows(as_float32(x), target, weight)
 
     def target(self, role: Role) -> NDArray[np.float64]:
         return self.members[role].target
@@ -109,6 +114,10 @@ def labels(batch: Batch) -> NDArray[np.float64]:
     if batch.target is None:
         return np.full(batch.features.shape[0], np.nan)
     return batch.target if batch.usable is None else np.where(batch.usable, batch.target, np.nan)
+
+
+def feature_types(schema: Schema) -> list[str]:
+    return ["q" if feature.categories is None else "c" for feature in schema.features]
 
 
 def missing_value(schema: Schema) -> float:

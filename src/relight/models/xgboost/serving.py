@@ -1,9 +1,12 @@
 """Keep a model on each worker, so that a task need only name it."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial, reduce
 
 import pyarrow as pa
 
+from relight.core.parallel import overlapped, threads
 from relight.core.plan import Device
 from relight.data.base import Batch
 from relight.models.xgboost.model import XGBoostModel
@@ -33,9 +36,17 @@ class ServedModel:
     def apply(self, batch: Batch) -> pa.Table:
         return self._model().apply(batch, self.device)
 
-    def score(self, part: Part, role: Role, scoring: Scoring) -> Sums:
-        features, target = part.rows(role)
-        return block_sums(self._model().scores(features, self.device), target, scoring)
+    def explain(self, batch: Batch) -> pa.Table:
+        return self._model().apply(batch, self.device, explain=True)
+
+    def score(self, total: Sums | None, parts: list[Part], role: Role, scoring: Scoring) -> Sums:
+        def summing() -> Iterator[Callable[[], Sums]]:
+            for part in parts:
+                features, target, weight = part.rows(role)
+                scores = self._model().scores(features, self.device)
+                yield partial(block_sums, scores, target, weight, scoring)
+
+        return reduce(Sums.merge, overlapped(summing(), threads.ahead), total or Sums())
 
     def _model(self) -> XGBoostModel:
         if self.key in _models:

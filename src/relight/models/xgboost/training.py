@@ -8,6 +8,7 @@ from typing import Any
 
 from distributed import Client, Future, Queue
 
+from relight.compute.in_process import InProcess
 from relight.diagnosis.signatures_comms import is_interrupted_handshake
 from relight.models.base import Fit
 from relight.models.xgboost.driver_link import UNREAD_REPORTS, as_step
@@ -16,30 +17,51 @@ from relight.models.xgboost.settings import Boosting
 from relight.models.xgboost.tracker import start_tracker
 from relight.store.bundle import Bundle
 
-POLL_SECONDS = 0.2
+POLL_SECONDS, TRIAL_POLL_SECONDS = 0.2, 0.02
 ROOT_CAUSE_SECONDS = 10
 FAILED = ("error", "cancelled")
 
 
-def train(client: Client, training: Boosting, shares: dict[str, list[Any]]) -> Fit:
-    """Boost on each worker's parts. Closing the generator ends the workers' loop."""
+def train(
+    client: Client, training: Boosting, shares: dict[str, list[Any]], kept: dict[str, Any]
+) -> Fit:
+    """Boost on each worker's parts. Closing the generator ends the workers' loop.
+
+    `kept` has the future of a worker's `Matrices`, if they are to outlast this fit.
+    """
+    if isinstance(client, InProcess):
+        from relight.models.xgboost.worker import boost_here
+
+        return (yield from boost_here(training, client.gather(*shares.values())))
     deadline = time.monotonic() + training.timeout
     while True:
         try:
-            return (yield from _train_once(client, training, shares))
+            return (yield from _train_once(client, training, shares, kept))
         except Exception as error:
             if not is_interrupted_handshake(error) or time.monotonic() > deadline:
                 raise
 
 
-def _train_once(client: Client, training: Boosting, shares: dict[str, list[Any]]) -> Fit:
+def _train_once(
+    client: Client, training: Boosting, shares: dict[str, list[Any]], kept: dict[str, Any]
+) -> Fit:
     workers = list(shares)
     tracker = None
     if len(workers) > 1:
         tracker = pinned(client, workers[0], start_tracker, len(workers), training.timeout)
     reports = Queue(client=client, maxsize=UNREAD_REPORTS)
     futures = [
-        pinned(client, worker, boost, training, shares[worker], rank, tracker, reports.name)
+        pinned(
+            client,
+            worker,
+            boost,
+            training,
+            shares[worker],
+            rank,
+            tracker,
+            reports.name,
+            kept.get(worker),
+        )
         for rank, worker in enumerate(workers)
     ]
     changed = threading.Event()
@@ -57,7 +79,7 @@ def _train_once(client: Client, training: Boosting, shares: dict[str, list[Any]]
                 state: Bundle = futures[0].result()
                 return state
             if not any(step.checkpoint for step in steps):
-                changed.wait(POLL_SECONDS)
+                changed.wait(TRIAL_POLL_SECONDS if training.report_every else POLL_SECONDS)
     finally:
         # Neither call waits for an answer, so a lost scheduler cannot hold them up.
         for future in [*futures, tracker] if tracker else futures:
@@ -72,12 +94,27 @@ def pinned(client: Client, worker: str, function: Any, *args: Any, turn: int = 0
 
 
 def boost(
-    training: Boosting, parts: list[Part], rank: int, tracker: dict[str, Any] | None, queue: str
+    training: Boosting,
+    parts: list[Part],
+    rank: int,
+    tracker: dict[str, Any] | None,
+    queue: str,
+    matrices: Any,
 ) -> Bundle | None:
     # Imported on the worker, so that the driver never loads XGBoost.
-    from relight.models.xgboost.worker import boost_in_group
+    from relight.models.xgboost.worker import boost_in_group, return_freed_memory
 
-    return boost_in_group(training, parts, rank, tracker, queue)
+    try:
+        return boost_in_group(training, parts, rank, tracker, queue, matrices)
+    finally:
+        if not matrices:
+            return_freed_memory()
+
+
+def new_matrices() -> Any:
+    from relight.models.xgboost.matrix import Matrices
+
+    return Matrices()
 
 
 def _raise_root_cause(futures: Sequence[Future[Any]]) -> None:

@@ -35,15 +35,16 @@ def measure(
         name, value = booster.eval_set([(rows, "")]).split()[-1].rsplit(":", 1)
         return name.removeprefix("-"), float(value)
     predicted, target = booster.predict(rows, validate_features=False), rows.get_label()
+    weights = rows.get_weight() if len(rows.get_weight()) else np.ones(len(target))
     if family == "ams":
-        hits, misses = _counts(predicted, target)[0]
+        hits, misses = _counts(predicted, target, weights)[0]
         return metric, _median_significance(hits, misses, float(setting))
     if curve:
-        return family, _area(family, _counts(predicted, target))
+        return family, _area(family, _counts(predicted, target, weights))
     loss = Loss.named(VALUE_METRICS.get(family, objective_of(params).loss), unit.defaults | params)
     if family == "tweedie-nloglik":
         loss = loss._replace(setting=float(setting))
-    sums = loss_sums(loss, unit.decode(predicted), unit.decode(target))
+    sums = loss_sums(loss, unit.decode(predicted), unit.decode(target), weights.astype(np.float64))
     return loss.name, loss_from_sums(loss, _total(sums))
 
 
@@ -52,7 +53,7 @@ def _total(array: NDArray[Any]) -> Floats:
     return total.reshape(array.shape)
 
 
-def _counts(scores: NDArray[Any], target: NDArray[Any]) -> Floats:
+def _counts(scores: NDArray[Any], target: NDArray[Any], weights: NDArray[Any]) -> Floats:
     """By class, the positive and the negative rows in each band of scores, the highest first.
 
     The bands are the scores of positive rows, and the gaps between those.
@@ -74,7 +75,9 @@ def _counts(scores: NDArray[Any], target: NDArray[Any]) -> Floats:
     counts = np.zeros((classes, 2, bands))
     for code, edges in enumerate(thresholds):
         band = np.searchsorted(edges, scores[code]) + np.searchsorted(edges, scores[code], "right")
-        counts[code] = [np.bincount(band, each, bands) for each in (truth(code), 1 - truth(code))]
+        counts[code] = [
+            np.bincount(band, each * weights, bands) for each in (truth(code), 1 - truth(code))
+        ]
     return _total(counts)[:, :, ::-1]
 
 

@@ -7,11 +7,11 @@ cannot use external memory, takes a lock that outlives a killed driver, and cann
 import ctypes
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import xgboost
@@ -19,9 +19,11 @@ from distributed import get_worker, secede
 from xgboost import collective
 
 from relight.core.errors import InputError
+from relight.models.base import Fit, Step
+from relight.models.blockwise import CheckpointClock
 from relight.models.xgboost.driver_link import DriverLink
 from relight.models.xgboost.history import History
-from relight.models.xgboost.matrix import build_matrices
+from relight.models.xgboost.matrix import Matrices, build_matrices
 from relight.models.xgboost.model import BOOSTER_FILE, move_to_gpu
 from relight.models.xgboost.params import Params, plain_message
 from relight.models.xgboost.rows import Part
@@ -35,29 +37,66 @@ BEST_FILE = "best.ubj"
 
 
 def boost_in_group(
-    training: Boosting, parts: list[Part], rank: int, tracker: dict[str, Any] | None, queue: str
+    training: Boosting,
+    parts: list[Part],
+    rank: int,
+    tracker: dict[str, Any] | None,
+    queue: str,
+    matrices: Matrices | None,
 ) -> Bundle | None:
     """The model's state on rank 0; None on the others, and once the driver has left."""
+    with (
+        closing(DriverLink(training, queue if rank == 0 else None)) as link,
+        _workshop(training, get_worker().local_directory) as cache,
+        _communicator(tracker, rank),
+        (matrices := matrices or Matrices()).in_use,
+    ):
+        history = History.resumed(training.resume)
+        built = matrices.get(training, parts, cache, lambda: link.tell(history))
+        rounds = _boost(training, *built, history, reports=link.reports)
+        while not _any_worker(link.abandoned()):
+            try:
+                link.tell(history, next(rounds))
+            except StopIteration as end:
+                link.tell(history, last=True)
+                return cast("Bundle | None", end.value)
+        return None
+
+
+def boost_here(training: Boosting, parts: list[Part]) -> Fit:
+    """In the calling process, with no cluster."""
+    with _workshop(training, None) as cache:
+        history, clock = History.resumed(training.resume), CheckpointClock(training.pace)
+        built = build_matrices(training, parts, cache, lambda: None)
+        rounds = _boost(training, *built, history, reports=True)
+        while True:
+            try:
+                state = next(rounds)
+            except StopIteration as end:
+                return cast(Bundle, end.value)
+            checkpoint = state() if clock.due(history.rounds) else None
+            yield Step(history.rounds, training.rounds, history.latest, checkpoint)
+
+
+@contextmanager
+def _workshop(training: Boosting, scratch: str | None) -> Iterator[Path]:
+    """XGBoost's settings, and a folder for its pages."""
     use_rmm = training.device == "gpu" and bool(xgboost.build_info().get("USE_RMM"))
     with (
-        closing(DriverLink(training.pace, queue if rank == 0 else None)) as link,
-        tempfile.TemporaryDirectory(prefix="xgboost-", dir=get_worker().local_directory) as cache,
-        _communicator(tracker, rank),
+        tempfile.TemporaryDirectory(prefix="xgboost-", dir=scratch) as cache,
         xgboost.config_context(nthread=training.threads, use_rmm=use_rmm),
     ):
         try:
-            return _boost(training, parts, link, Path(cache))
+            yield Path(cache)
         except xgboost.core.XGBoostError as error:
             message = plain_message(error)
             if re.search(r"label must be|Label contains|base_score must be", message, re.I):
                 objective = training.params["objective"]
                 raise InputError(f"The target does not suit {objective}: {message}") from error
             raise
-        finally:
-            _return_freed_memory()
 
 
-def _return_freed_memory() -> None:
+def return_freed_memory() -> None:
     """glibc keeps what the sketch and the pages took, and it counts against the worker's limit."""
     with suppress(AttributeError):  # Other C libraries lack the call.
         ctypes.CDLL(None).malloc_trim(0)
@@ -84,12 +123,18 @@ def _communicator(tracker: dict[str, Any] | None, rank: int) -> Iterator[None]:
             context.__exit__()
 
 
-def _boost(training: Boosting, parts: list[Part], link: DriverLink, cache: Path) -> Bundle | None:
+def _boost(
+    training: Boosting,
+    rows: xgboost.DMatrix,
+    watched: xgboost.DMatrix,
+    history: History,
+    *,
+    reports: bool,
+) -> Generator[Callable[[], Bundle], None, Bundle | None]:
+    """After each round, yields the means to make a checkpoint."""
     resume, params, unit = training.resume, training.params, training.unit
-    history = History.resumed(resume)
     if resume and "unit" not in resume.meta:
         resume = _with_positive_last(resume, training)
-    rows, watched = build_matrices(training, parts, cache, lambda: link.tell(history))
     booster = xgboost.Booster(
         unit.convert_params(params) | {"nthread": training.threads},
         [rows, watched],
@@ -109,20 +154,16 @@ def _boost(training: Boosting, parts: list[Part], link: DriverLink, cache: Path)
         meta = history.as_meta() | {"unit": asdict(unit)}
         return Bundle(meta, files={BOOSTER_FILE: bytes(booster.save_raw("ubj")), **best})
 
-    role = "validation" if training.patience else "train"
     while history.rounds < training.rounds and not history.stalled(training.patience):
-        if _any_worker(link.abandoned()):
-            return None
         _renew_column_sampler(booster, params)
         booster.update(rows, history.rounds)
         metric, value = measure(booster, watched, params, unit)
-        history.record(f"{role}-{metric}", value)
-        if keep_best and link.reports and history.best_round == history.rounds:
+        history.record(f"{training.watched}-{metric}", value)
+        if keep_best and reports and history.best_round == history.rounds:
             best[BEST_FILE] = bytes(booster.save_raw("ubj"))
-        link.tell(history, state)
-    if not link.reports:
+        yield state
+    if not reports:
         return None
-    link.tell(history, last=True)
     if best:
         booster = xgboost.Booster(model_file=bytearray(best.pop(BEST_FILE)))
     elif training.patience and history.best_round:

@@ -2,28 +2,31 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any, cast
 
 from relight.cluster import provision as provisioning
 from relight.cluster.checks.context import CheckContext
 from relight.cluster.checks.preflight import preflight
 from relight.cluster.checks.suite import run_checks
-from relight.core.errors import DiagnosedError, RelightError
+from relight.cluster.keeper import await_door
+from relight.core.errors import DiagnosedError
 from relight.core.events import Checked, ClusterUp, StoreAwaited
 from relight.core.evidence import Diagnosis
 from relight.core.outages import waits
 from relight.core.result import CheckResult
 from relight.supervisor.attempt.monitor import Monitor
+from relight.supervisor.attempt.order import Kept
 from relight.supervisor.context import Context
-from relight.supervisor.server.passwords import given_password, kept_password
+from relight.supervisor.server.passwords import dashboard_passwords
 from relight.supervisor.stage import stage
 
 _never_closed = ExitStack()
 
 
 @stage
-def provision(context: Context, scratch: Path, *, after_fault: bool) -> None:
+def provision(context: Context, scratch: Path, kept: Kept | None, *, after_fault: bool) -> None:
     context.enter("provision")
     spec, engine = context.work.cluster, context.work.engine(context.plan.engine)
     if spec.local:
@@ -34,26 +37,27 @@ def provision(context: Context, scratch: Path, *, after_fault: bool) -> None:
         spec,
         engine,
         context.plan,
-        after_fault=after_fault,
+        after_fault=kept.used if kept else after_fault,
         scratch=scratch,
-        notify=context.notify,
+        send=context.send,
         # The supervisor ends a local cluster sooner than it would close by itself.
         cleanup=_never_closed if spec.local else context.cleanup,
-        passwords=() if spec.attached else _dashboard_passwords(),
+        passwords=dashboard_passwords() if spec.local else (),
+        door=await_door(kept.scratch, kept.pid) if kept else None,
     )
     context.compute, context.plan = cluster.compute, cluster.compute.plan
     workers = [
         {"name": w.name, "address": w.address, "pid": w.pid, "gpu": w.gpu and w.gpu.name}
         for w in cluster.workers
     ]
-    dashboard = context.compute.client.dashboard_link
+    scheduler = cast(Any, context.compute.client.scheduler).address
     context.send(
         ClusterUp(
-            plan=context.plan, scheduler=cluster.scheduler, dashboard=dashboard, workers=workers
+            plan=context.plan, scheduler=scheduler, dashboard=cluster.dashboard, workers=workers
         )
     )
     only_ours = spec.attached or not context.work.own_code
-    context.cleanup.callback(Monitor(cluster, context.send, scratch, own_futures=only_ours).stop)
+    context.cleanup.callback(Monitor(cluster, context, scratch, own_futures=only_ours).stop)
     if context.work.inputs.remote or not context.folder.local:
         context.cleanup.enter_context(_StoreWaits(context).heard())
 
@@ -75,14 +79,6 @@ def check(context: Context) -> None:
 def teardown(context: Context) -> None:
     context.enter("teardown")
     context.cleanup.close()
-
-
-def _dashboard_passwords() -> list[str]:
-    """That of Prefect's server, and the kept one: nobody knows the password of a run's own."""
-    passwords = [given_password()]
-    with suppress(RelightError):  # The dashboard is not worth the run.
-        passwords.append(kept_password())
-    return list(filter(None, passwords))
 
 
 def _require_health(results: Sequence[CheckResult]) -> None:

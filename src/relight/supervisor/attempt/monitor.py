@@ -4,7 +4,6 @@ import asyncio
 import threading
 import time
 import traceback
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,10 +13,12 @@ import psutil
 from relight.cluster.evidence import LOGS_WANTED, WORKER_LOGS
 from relight.cluster.provision import Cluster
 from relight.cluster.workers import Worker, within
-from relight.core.events import Event, Raised
+from relight.core.events import Raised
 from relight.core.evidence import Diagnosis, MemorySample
 from relight.core.redact import redact
 from relight.supervisor.attempt.cpu_meter import READINGS, CpuMeter
+from relight.supervisor.attempt.crew import Crew
+from relight.supervisor.context import Context
 from relight.supervisor.watchdog import Pulse, Pulsed, WorkerPulse
 
 INTERVAL_SECONDS = 0.4
@@ -33,7 +34,7 @@ class Monitor:
     def __init__(
         self,
         cluster: Cluster,
-        send: Callable[[Event], None],
+        context: Context,
         scratch: Path,
         *,
         own_futures: bool = True,
@@ -42,14 +43,10 @@ class Monitor:
         self._own_futures, self._silent_for = own_futures, 0.0
         self._client = cluster.compute.client
         self._scheduler: Any = self._client.scheduler
-        self._workers = cluster.workers
-        self._send = send
+        self._crew, self._send = Crew(cluster, context), context.send
         self._scratch = scratch
-        self._meters = {
-            worker.address: CpuMeter(process)
-            for worker in cluster.workers
-            if (process := worker.process())
-        }
+        self._meters: dict[str, CpuMeter | None] = {}
+        self._workers = cluster.workers
         self._heartbeats: dict[str, tuple[float, float]] = {}
         self._had_tasks_at = time.monotonic()
         self._started = time.time()
@@ -94,20 +91,29 @@ class Monitor:
 
     def _look(self) -> tuple[Pulse, list[MemorySample]]:
         known = self._ask(lambda: self._scheduler.identity(n_workers=-1))["workers"]
+        pulses = self._muster(known)
         present = [worker for worker in self._workers if worker.address in known]
-        addresses = [worker.address for worker in present]
-        running = self._ask(lambda: self._scheduler.processing(workers=addresses))
-        if any(running.values()):
+        running = self._ask(lambda: self._scheduler.processing())
+        if any(running.get(worker.address) for worker in present):
             self._had_tasks_at = time.monotonic()
         quiet = time.monotonic() - self._had_tasks_at > QUIET_SECONDS
-        pulses = [self._pulse(worker, known.get(worker.address)) for worker in self._workers]
         self._ask_nannies(pulses)
         pulse = Pulse(
             workers=pulses,
             tasks=self._digest_tasks(),
             unrunnable=self._unrunnable() if quiet else 0,
+            waiting=self._crew.is_waiting,
         )
         return pulse, [self._memory(worker, known[worker.address]) for worker in present]
+
+    def _muster(self, known: dict[str, Any]) -> list[WorkerPulse]:
+        """Of the workers that the attempt still counts on."""
+        seen = [(each, self._pulse(each, known.get(each.address))) for each in self._crew.workers]
+        kept = [pair for pair in seen if pair[1].present or not self._crew.lets_go(pair[0])]
+        self._workers = [worker for worker, _ in kept]
+        if all(pulse.present for _, pulse in kept):
+            self._crew.tend(known)
+        return [pulse for _, pulse in kept]
 
     def _digest_tasks(self) -> int:
         """On a shared cluster, other people's work is not our progress."""
@@ -128,7 +134,10 @@ class Monitor:
             self._heartbeats[worker.address] = (info["last_seen"], now)
         silent_for = now - self._heartbeats[worker.address][1]
         cpu = None
-        if meter := self._meters.get(worker.address):
+        if worker.address not in self._meters:
+            process = worker.process()
+            self._meters[worker.address] = CpuMeter(process) if process else None
+        if meter := self._meters[worker.address]:
             try:
                 cpu = meter.read()
             except psutil.NoSuchProcess:

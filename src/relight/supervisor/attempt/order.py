@@ -2,12 +2,26 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+from relight.core.evidence import Cause
 from relight.core.plan import Plan
 from relight.store.folder import Folder
 from relight.supervisor.context import Context
 from relight.supervisor.work import Work
+
+
+@dataclass(frozen=True)
+class Kept:
+    """The process that holds a cluster class."""
+
+    scratch: Path
+    pid: int
+    log: Path
+    logged: int
+    """The size of its log before this attempt."""
+    used: bool
 
 
 @dataclass(frozen=True)
@@ -21,6 +35,8 @@ class Order:
     """Makes the attempt a child of the supervisor's flow run."""
     memory: dict[str, bytes]
     """What earlier attempts worked out. A failed one adds to it."""
+    kept: Kept | None = None
+    last_cause: Cause | None = None
 
     @property
     def title(self) -> str:

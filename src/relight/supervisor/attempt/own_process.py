@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 
 from relight.cluster.evidence import OWN_OUTPUT
+from relight.cluster.gpus import any_gpu_at_work
 from relight.cluster.processes.group import ProcessGroup
 from relight.supervisor.attempt.cpu_meter import CpuMeter
 from relight.supervisor.watchdog import BUSY_CPU
@@ -18,8 +19,8 @@ BUSY_BYTES_A_SECOND = 2**18
 
 
 class OwnProcess:
-    def __init__(self, group: ProcessGroup, scratch: Path) -> None:
-        self._group, self._scratch = group, scratch
+    def __init__(self, group: ProcessGroup, scratch: Path, *, on_gpus: bool) -> None:
+        self._group, self._scratch, self._on_gpus = group, scratch, on_gpus
         self._shown = dict.fromkeys(OWN_OUTPUT, 0)
         self._decoders = {
             name: codecs.getincrementaldecoder("utf-8")("replace") for name in OWN_OUTPUT
@@ -44,7 +45,8 @@ class OwnProcess:
         """Whether any of its processes, those that it started too, computes, reads or writes."""
         members = self._group.members()
         self._meters = {pid: meter for pid, meter in self._meters.items() if pid in members}
-        return any([self._is_busy(pid) for pid in members])  # noqa: C419  Each takes a reading.
+        readings = [self._is_busy(pid) for pid in members]
+        return any(readings) or (self._on_gpus and any_gpu_at_work())
 
     def _is_busy(self, pid: int) -> bool:
         with suppress(psutil.Error):

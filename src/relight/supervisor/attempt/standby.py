@@ -11,15 +11,13 @@ import cloudpickle
 
 from relight.cluster.evidence import ATTEMPT_LOG
 from relight.cluster.processes.group import ProcessGroup
-from relight.cluster.spec import ClusterSpec
 from relight.core.plan import Plan
 from relight.supervisor.attempt.environment import attempt_environment, own_imports, worker_imports
 from relight.supervisor.attempt.event_pipe import Receiver
 from relight.supervisor.attempt.scratch_files import ORDER
-from relight.supervisor.server.passwords import make_home
 from relight.supervisor.work import Work
 
-LOCAL_GRACE, ATTACHED_GRACE, CLUSTER_CLASS_GRACE = 2.0, 3.0, 60.0
+LOCAL_GRACE, REMOTE_GRACE = 2.0, 3.0
 
 
 class AttemptProcess(ExitStack):
@@ -28,11 +26,9 @@ class AttemptProcess(ExitStack):
     ) -> None:
         """`home` is the module of the steps that it will take."""
         super().__init__()
-        self.plan, spec = plan, work.cluster
-        self.grace = ATTACHED_GRACE if spec.attached else CLUSTER_CLASS_GRACE
-        self.grace = LOCAL_GRACE if spec.local else self.grace
+        self.plan, self.grace = plan, LOCAL_GRACE if work.cluster.local else REMOTE_GRACE
         with ExitStack() as stack:
-            self.scratch = Path(tempfile.mkdtemp(prefix="relight-", dir=_scratch_parent(spec)))
+            self.scratch = Path(tempfile.mkdtemp(prefix="relight-"))
             stack.callback(shutil.rmtree, self.scratch, ignore_errors=True)
             self.events = Receiver()
             stack.callback(self.events.close)
@@ -57,12 +53,3 @@ class AttemptProcess(ExitStack):
         self.group.guard.entrust(if_orphaned, locks)
         (whole := self.scratch / f"{ORDER}.partial").write_bytes(cloudpickle.dumps(order))
         whole.rename(self.scratch / ORDER)
-
-
-def _scratch_parent(cluster: ClusterSpec) -> Path | None:
-    if not cluster.cluster_class:
-        return None
-    from relight.cluster.cluster_class import shared_folder  # It imports all of Dask.
-
-    make_home()
-    return shared_folder(cluster)

@@ -16,7 +16,7 @@ from prefect.runtime import flow_run
 from prefect.settings import temporary_settings
 from prefect_dask.task_runners import DaskTaskRunner
 
-from relight.core.errors import DiagnosedError, InputError, StorageError
+from relight.core.errors import DiagnosedError, InputError, OwnCodeError, StorageError
 from relight.core.events import Event, Raised, SubflowStarted, Succeeded
 from relight.core.evidence import Diagnosis
 from relight.core.redact import redact
@@ -33,7 +33,7 @@ FAREWELL_SECONDS = 120
 def carry_out(order: Order, scratch: Path, send: Callable[[Event], None]) -> None:
     logging.getLogger("distributed.nanny").setLevel(logging.INFO)  # It logs how workers died.
     context = Context(order.work, order.plan, order.folder, send)
-    context.memory = scratch / MEMORY
+    context.memory, context.last_cause = scratch / MEMORY, order.last_cause
     # Prefect would store parameters, and it pickles the flow with every task.
     here, title = Unshipped(lambda: _attempt(order, context, scratch)), order.title
 
@@ -53,13 +53,13 @@ def carry_out(order: Order, scratch: Path, send: Callable[[Event], None]) -> Non
 
 def _attempt(order: Order, context: Context, scratch: Path) -> None:
     context.send(SubflowStarted(id=str(flow_run.get_id())))
-    if order.work.cluster.local:
+    if not order.work.cluster.attached:
         # Nothing here needs a polite end, and Prefect's would give nannies time to start workers.
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
     with TagsContext(current_tags=set()):  # A tagged task cannot start while the server is away.
         try:
             if not order.work.engines[0].starts_cluster:
-                provision(context, scratch, after_fault=order.number > 1)
+                provision(context, scratch, order.kept, after_fault=order.number > 1)
                 check(context)
             (scratch / VALUE).write_bytes(cloudpickle.dumps(order.steps(context)))
             context.send(Succeeded())
@@ -84,6 +84,8 @@ def _report(context: Context, error: BaseException) -> None:
     diagnosis = None
     if isinstance(error, DiagnosedError):
         diagnosis = error.diagnosis
+    elif isinstance(error, OwnCodeError):
+        diagnosis = Diagnosis(cause="user-code", evidence=[str(error)], advice="", lasting=True)
     elif isinstance(error, InputError | StorageError):
         diagnosis = Diagnosis(
             cause="input" if isinstance(error, InputError) else "environment",

@@ -27,10 +27,16 @@ from relight.core.events import (
     Progressed,
     Raised,
     StageEntered,
+    StillWorking,
     StoreAwaited,
     Succeeded,
+    Waiting,
+    WorkerJoined,
+    WorkerLeaving,
+    WorkerLost,
 )
 from relight.core.evidence import Diagnosis, Evidence, MemorySample
+from relight.diagnosis.diagnose import diagnose
 from relight.diagnosis.observed import observation
 from relight.supervisor import watchdog
 from relight.supervisor.attempt.cpu_meter import CpuMeter
@@ -48,12 +54,16 @@ AFTERMATH_SECONDS = 0.7
 """An error or a death is often the first sign of something else: wait for the rest."""
 EXIT_SECONDS = 30.0
 MEMORY_SAMPLES = 4000
+LASTING = ("host-memory", "device-memory", "gpu-fault")
 
 
 @dataclass(frozen=True)
 class Ending:
     succeeded: bool
     evidence: Evidence
+    logs: dict[str, str]
+    """Whole. The evidence lacks what concerned only workers that the attempt went on without."""
+    preempted: bool = False
     value: Any = None
 
 
@@ -112,30 +122,64 @@ class _Watch:
             remote_files=work.inputs.remote or not order.folder.local,
             own_code=work.own_code,
         )
-        self._own = OwnProcess(group, scratch) if work.own_code else None
+        self._own = (
+            OwnProcess(group, scratch, on_gpus=order.plan.device == "gpu")
+            if work.own_code
+            else None
+        )
         self._monitored = not work.engines[0].starts_cluster
         self._driver = CpuMeter(psutil.Process(group.process.pid))
         self._measured_at = self._searched_at = 0.0
         self._log_position = 0
         self._workers: dict[int, str] = {}
         self._memory: list[MemorySample] = []
+        self._last_words: list[MemorySample] = []
         self._succeeded = False
         self._error: Raised | None = None
+        self._leaving: set[str] = set()
+        self._waiting = False
+        self._unexplained: tuple[float, list[str]] | None = None
+        """When workers were lost whose logs have yet to be read, and their names."""
+        self._before: dict[str, int] = {}
+        if kept := order.kept:
+            (scratch / kept.log.name).symlink_to(kept.log)
+            self._before[kept.log.name] = kept.logged
+        self._explained = self._before
 
     def until_it_ends(self, patience: float) -> Ending:
         verdict = None
         while not (self._succeeded or self._error or verdict or self._exited):
             self._listen(TICK_SECONDS)
-            verdict = self._watchdog.verdict(self._now())
+            verdict = self._watchdog.verdict(self._now()) or self._deeper_cause()
         if not self._succeeded:
             noticed_at = time.time()
             self._listen_for(AFTERMATH_SECONDS)
         if not self._succeeded:
             self._on_event(FaultNoticed(time=noticed_at))
-            return Ending(False, self._gather_evidence(verdict))
+            evidence = self._gather_evidence(verdict)
+            logs = traces.read_logs(self._scratch, self._before)
+            return Ending(False, evidence, logs, preempted=bool(self._leaving))
         self._listen_for(patience)  # The answer is stored; the attempt is closing its cluster.
-        evidence = Evidence(logs=traces.read_logs(self._scratch), memory=self._memory)
-        return Ending(True, evidence, cloudpickle.loads((self._scratch / VALUE).read_bytes()))
+        logs, value = traces.read_logs(self._scratch, self._before), self._scratch / VALUE
+        return Ending(
+            True, Evidence(memory=self._memory), logs, value=cloudpickle.loads(value.read_bytes())
+        )
+
+    def _deeper_cause(self) -> Diagnosis | None:
+        """A lost worker is no reason to stop, unless what ended it would end the next one too."""
+        if not self._unexplained or self._now() - self._unexplained[0] < AFTERMATH_SECONDS:
+            return None
+        (_, names), self._unexplained = self._unexplained, None
+        seen = observation("worker-lost", f"Worker {', '.join(names)} died.", names)
+        sizes, logs = (
+            traces.log_sizes(self._scratch),
+            traces.read_logs(self._scratch, self._explained),
+        )
+        if diagnose(Evidence(observed=seen, logs=logs, memory=self._last_words)).cause in LASTING:
+            self._memory = self._last_words
+            return seen
+        self._explained = sizes
+        return None
 
     def _now(self) -> float:
         """Seconds of watching. While this process is blocked or stopped, it sees nothing."""
@@ -157,6 +201,8 @@ class _Watch:
         for event in self._link.receive(seconds):
             self._hear(event, self._now())
         now = self._now()
+        if self._waiting:
+            self._watchdog.start_over(now)
         if now - self._measured_at >= 2 * TICK_SECONDS:
             self._measured_at = now
             self._follow_log()
@@ -178,6 +224,9 @@ class _Watch:
             case StoreAwaited():
                 self._watchdog.progress(now, whole_step=False)
                 event = Notice(text=event.text)
+            case StillWorking():
+                self._watchdog.start_over(now)
+                return
             case StageEntered():
                 self._watchdog.enter(event.stage, now)
             case Progressed():
@@ -186,6 +235,15 @@ class _Watch:
                 self._watchdog.progress(now)
             case ClusterUp():
                 self._workers = {each["pid"]: each["name"] for each in event.workers}
+            case Waiting():
+                self._waiting = event.text is not None
+            case WorkerLeaving():
+                self._leaving.add(event.name)
+            case WorkerJoined():
+                self._workers[event.pid] = event.name
+                self._watchdog.start_over(now)
+            case WorkerLost():
+                self._lose(event, now)
             case Succeeded():
                 self._succeeded = True
                 return
@@ -193,6 +251,14 @@ class _Watch:
                 self._error = event
                 return
         self._on_event(event)
+
+    def _lose(self, event: WorkerLost, now: float) -> None:
+        self._watchdog.start_over(now)
+        self._leaving.discard(event.name)
+        self._workers = {pid: name for pid, name in self._workers.items() if name != event.name}
+        if not event.preempted:
+            since, names = self._unexplained or (now, [])
+            self._unexplained, self._last_words = (since, [*names, event.name]), list(self._memory)
 
     def _remember(self, samples: list[MemorySample]) -> None:
         self._memory += samples
@@ -227,7 +293,7 @@ class _Watch:
             observed = observation("worker-lost", seen)
         if self._workers and not self._local and code is None:
             traces.ask_for_worker_logs(self._scratch)
-        logs = traces.read_logs(self._scratch)
+        logs = traces.read_logs(self._scratch, self._explained)
         last_words = logs.get(traces.ATTEMPT_LOG, "")[-4000:] if code and code > 0 else ""
         pids = [self._group.process.pid, *(self._workers if self._local else ())]
         return Evidence(

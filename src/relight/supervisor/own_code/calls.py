@@ -6,6 +6,7 @@ import time
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from relight.core import preemption
 from relight.core.plan import Plan
 from relight.supervisor.own_code.state import as_bundle, from_bundle
 
@@ -60,6 +61,15 @@ def progress(done: int, total: int | None = None) -> None:
     if _Attempt.context and (done == total or now - _Attempt.told_at >= PROGRESS_SECONDS):
         _Attempt.told_at = now
         _Attempt.context.progress(int(done), total and int(total), whole_step=True)
+
+
+def preempted() -> bool:
+    """True once a worker is about to be taken away. It leaves after the next checkpoint."""
+    return preemption.notice.is_set()
+
+
+def current_context() -> "Context | None":
+    return _Attempt.context
 
 
 def current_plan() -> Plan:

@@ -99,6 +99,7 @@ def _run(settings: Settings, call: partial[R]) -> R:
     with Outcome(settings.name, Narrator()) as outcome:
         if session := _session.get():
             session.begin(outcome)
+        outcome.name_run(settings.name, flow_run.get_scheduled_start_time().astimezone().date())
         try:
             pickled = cloudpickle.dumps(call)
         except Exception as error:

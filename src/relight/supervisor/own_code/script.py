@@ -4,6 +4,7 @@ import ast
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import date
 from functools import partial, wraps
 from pathlib import Path
 from typing import Any
@@ -52,7 +53,7 @@ def run_script(path: Path, arguments: Sequence[str], settings: own.Settings) -> 
                     work, steps, outcome, lambda _, *rest: own.forget_checkpoints(*rest)
                 )
 
-        body, name = Unshipped(run), work.name
+        body, name = Unshipped(run), f"{work.name}-{date.today()}"
 
         @flow(name="exec", flow_run_name=lambda: name, persist_result=False)
         def execute() -> Any:

@@ -13,13 +13,23 @@ from relight.cluster.evidence import OWN_OUTPUT
 from relight.cluster.spec import ClusterSpec
 from relight.core.credentials import Url
 from relight.core.errors import InputError
-from relight.core.events import AttemptFailed, Notice, Progressed, Queued, Resumed, parse_event
+from relight.core.events import (
+    AttemptFailed,
+    Notice,
+    Progressed,
+    Queued,
+    Resumed,
+    Waiting,
+    WorkerLeaving,
+    parse_event,
+)
 from relight.core.fingerprints import fingerprint
 from relight.core.mistakes import describe_mistakes
 from relight.core.plan import EngineTraits
 from relight.core.result import Result
 from relight.core.table import Table
 from relight.core.text import printable
+from relight.report.wording import crew_news
 from relight.store.checkpoints import Checkpoints
 from relight.store.folder import Folder
 from relight.store.generations import Basis
@@ -30,7 +40,7 @@ from relight.supervisor.own_code.calls import answer_with
 from relight.supervisor.spec import RecoverySpec
 from relight.supervisor.work import Work
 
-ON_OUR_CLUSTER = EngineTraits("dask", collective="among several")
+ON_OUR_CLUSTER = EngineTraits("dask", collective="among several", elastic=False)
 ON_ITS_OWN_CLUSTER = EngineTraits("its own cluster", collective="always", starts_cluster=True)
 PROGRESS_SECONDS = 10.0
 
@@ -111,6 +121,10 @@ class Narrator:
                 say(event.text)
             case AttemptFailed() if event.cause != "user-code":
                 say(f"{event.cause}: {' '.join(event.evidence[:1])} {event.remedy}")
+            case WorkerLeaving():
+                say(crew_news(event))
+            case Waiting(text=str(text)):
+                say(f"Waiting for workers. {text}")
             case Resumed():
                 say(f"Resuming from step {event.step:,}.")
             case Progressed() if time.monotonic() - self._told_at >= PROGRESS_SECONDS:

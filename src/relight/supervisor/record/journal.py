@@ -15,14 +15,19 @@ from relight.core.events import (
     Notice,
     Resumed,
     RowsCounted,
+    RowsSetAside,
     StageEntered,
     SubflowStarted,
+    TrialDone,
+    TrialStarted,
+    Tuned,
+    WorkerLost,
 )
 from relight.core.evidence import Diagnosis
 from relight.core.plan import Plan
 from relight.core.result import Attempt, Result
 from relight.store.run_folder import RunFolder
-from relight.supervisor.policy import Decision
+from relight.supervisor.policy import Decision, crawl_notice
 from relight.supervisor.record.ui import PrefectUi
 
 
@@ -34,6 +39,8 @@ class Journal:
         self.subflow: str | None = None
         """The id of the current attempt's flow run."""
         self.drilled = False
+        self._committed: set[tuple[str, int]] = set()
+        self._losses: list[int] = []
         self._run, self._ui, self._listener = run, ui, listener
 
     def notify(self, text: str) -> None:
@@ -84,5 +91,25 @@ class Journal:
                 self.drilled = True
             case RowsCounted():
                 self.result.rows = event.rows
+            case RowsSetAside():
+                self.result.rejected = event.rows
             case Resumed() if attempt.resumed_from is None:
                 attempt.resumed_from = event.step
+            case Checkpointed():
+                attempt.progressed |= (event.series, event.step) not in self._committed
+                attempt.reached = event.step
+                self._committed.add((event.series, event.step))
+            case ChunkDone():
+                attempt.progressed = True
+            case WorkerLost():
+                attempt.lost_workers.append(event.name)
+                self._losses += [] if event.preempted else [attempt.reached or 0]
+                if crawl := crawl_notice(self._losses):
+                    self.notify(crawl)
+            case TrialStarted():
+                attempt.in_trial = event.expendable
+            case TrialDone():
+                attempt.in_trial = False
+            case Tuned(search=search):
+                self.result.tuned_for, self.result.trials = search.metric, search.trials
+                self.result.best_params = search.best_params

@@ -1,6 +1,7 @@
 """What every flow does around its work, so that a run which never starts is reported too."""
 
 from contextlib import ExitStack
+from datetime import date
 from types import TracebackType
 from typing import Any, Self
 
@@ -16,9 +17,10 @@ from relight.core.events import Finished, Listener, Notice, Queued
 from relight.core.redact import redact
 from relight.core.result import Result
 from relight.core.suggestions import did_you_mean
+from relight.report.wording import verdict_line
 from relight.supervisor.attempt.standby import AttemptProcess
 from relight.supervisor.record.run_states import force_state, kept_alive
-from relight.supervisor.record.ui import announce_failure, publish
+from relight.supervisor.record.ui import announce_failure, name_after_job, publish
 
 TAG = "relight"
 """On the runs of Relight's deployments. Its automations watch no others."""
@@ -46,10 +48,20 @@ class Outcome:
             result = Result(name=self.name, status="failed", path="", flow_run_id=flow_run.get_id())
             result.cause = "input" if isinstance(error, InputError) else "unknown"
             result.verdict = redact(str(clean))
-            publish(result.model_dump(mode="json"))
+            publish(result)
             announce_failure(result)
         if clean is not error:
             raise clean from clean.__cause__
+
+    def name_run(self, name: str, day: date) -> None:
+        self.name = name
+        name_after_job(name, day)
+
+    def state_of(self, ended: Result | State[Result]) -> State[Result]:
+        """Its message is what the run's page shows first."""
+        if isinstance(ended, State):
+            return ended
+        return Completed(message=redact(verdict_line(ended)), data=ended)
 
     def hear(self, fields: dict[str, Any]) -> None:
         self._reported |= fields["event"] == Finished.kind
@@ -65,7 +77,7 @@ class Outcome:
         self.tell(Notice(text=why))
         result = Result(name=self.name, status="completed", path="", flow_run_id=flow_run.get_id())
         result.notices = [why]
-        publish(result.model_dump(mode="json"))
+        publish(result)
         return Completed(name="Skipped", message=why, data=result)
 
 

@@ -20,6 +20,7 @@ from relight.core.redact import redact
 from relight.core.result import Result
 from relight.report.page import About, prepare_report, write_report
 from relight.store.folder import Folder
+from relight.store.history import note_run
 from relight.store.home import default_run_folder
 from relight.store.own_files import VERSIONS
 from relight.store.run_folder import RunFolder, check_output
@@ -48,6 +49,7 @@ def recorded(work: Work, listener: Listener | None) -> Iterator[tuple[RunFolder,
         result = Result(name=work.name, status="cancelled", path=run.folder.url, flow_run_id=run_id)
         journal = Journal(result, run, ui, listener)
         try:
+            note_run(result, running=True)
             journal.hear(Started(flow_run_id=run_id))
             yield run, journal
         except RunFailedError:

@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import date
 from functools import partial
 from typing import Any, cast
 from uuid import UUID
@@ -23,6 +24,7 @@ from prefect.client.orchestration import get_client
 from prefect.client.schemas.actions import ArtifactCreate
 from prefect.events import emit_event
 from prefect.runtime import flow_run
+from prefect.states import Running
 
 from relight.core.events import (
     AttemptFailed,
@@ -36,11 +38,18 @@ from relight.core.events import (
     Progressed,
     Queued,
     StageEntered,
+    Waiting,
+    WorkerJoined,
+    WorkerLeaving,
+    WorkerLost,
 )
 from relight.core.redact import redact
 from relight.core.result import Result
 from relight.report.markdown import failure_markdown, health_markdown, summary_markdown
+from relight.report.wording import crew_news, pace
+from relight.store.history import note_run
 from relight.store.home import slug
+from relight.supervisor.record.run_states import force_state
 
 PROGRESS_SECONDS = 3.0
 MOST_WARNINGS = 100
@@ -62,10 +71,24 @@ def announce_failure(result: Result) -> None:
     announce("failure", result.name, cause=result.cause, message=redact(result.verdict or ""))
 
 
-def publish(result: dict[str, Any]) -> None:
-    """Store result.json where the REST API can reach it."""
+def name_after_job(job: str, day: date) -> None:
+    """A name that somebody chose stays. Prefect's own end in an animal."""
+    from coolname.data import config as words
+
+    *adjectives, last = (flow_run.get_name() or "").split("-")
+    if len(adjectives) in (1, 2) and last in cast(Any, words)["animal"]["words"]:
+        with suppress(httpx.HTTPError):
+            _rename(str(flow_run.get_id()), f"{slug(job)}-{day}")
+
+
+def publish(result: Result) -> None:
+    """Store result.json where `relight runs` and the REST API can reach it."""
+    note_run(result)
     artifact = ArtifactCreate(
-        key="relight-result", type="result", data=result, flow_run_id=UUID(flow_run.get_id())
+        key="relight-result",
+        type="result",
+        data=result.model_dump(mode="json"),
+        flow_run_id=UUID(flow_run.get_id()),
     )
     with suppress(httpx.HTTPError), get_client(sync_client=True) as client:
         client.create_artifact(artifact)
@@ -112,7 +135,12 @@ class PrefectUi:
                 event.total and time.monotonic() - self._drawn_at > PROGRESS_SECONDS
             ):
                 self._drawn_at = time.monotonic()
-                self._later(self._draw, self._stage, 100 * event.done / event.total)
+                self._later(self._draw, self._stage, 100 * event.done / event.total, pace(event))
+            case Waiting():
+                self._logger.info("%s", event.text or "The workers are there.")
+                self._later(_show_waiting, event.text)
+            case WorkerLeaving() | WorkerLost() | WorkerJoined():
+                self._logger.warning("%s", crew_news(event))
             case Notice() | Queued():
                 self._logger.warning("%s", event.text)
             case Logged() if self._warnings < MOST_WARNINGS and _WARNING.search(event.line):
@@ -143,7 +171,7 @@ class PrefectUi:
     def _show_end(self, result: Result) -> None:
         self._show_checks(result)
         self._markdown("summary", summary_markdown(result), "Summary")
-        self._later(publish, result.model_dump(mode="json"))
+        self._later(publish, result.model_copy(deep=True))
         if result.status == "failed":
             announce_failure(result)
         elif result.fallback:
@@ -153,11 +181,12 @@ class PrefectUi:
     def _markdown(self, key: str, text: str, description: str) -> None:
         self._later(create_markdown_artifact, text, f"relight-{key}", description)
 
-    def _draw(self, stage: str, percent: float) -> None:
+    def _draw(self, stage: str, percent: float, detail: str = "") -> None:
+        text = f"{stage}: {detail}" if detail else stage
         if stage in self._bars:
-            update_progress_artifact(self._bars[stage], percent)
+            update_progress_artifact(self._bars[stage], percent, text)
         else:
-            self._bars[stage] = cast(UUID, create_progress_artifact(percent, description=stage))
+            self._bars[stage] = cast(UUID, create_progress_artifact(percent, description=text))
 
     def _later(self, function: Callable[..., object], *arguments: object) -> None:
         self._calls.put(partial(function, *arguments))
@@ -166,6 +195,11 @@ class PrefectUi:
         while call := self._calls.get():
             with suppress(Exception):  # The run's folder has the same, and the run matters more.
                 call()
+
+
+def _show_waiting(text: str | None) -> None:
+    state: Any = Running(name="Waiting for workers", message=text) if text else Running()
+    force_state(str(flow_run.get_id()), state)
 
 
 def _rename(flow_run_id: str, name: str) -> None:

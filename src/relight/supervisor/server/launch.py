@@ -7,6 +7,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from datetime import date
 from functools import partial, wraps
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -67,7 +68,9 @@ def launch(
         def run() -> Any:
             with Outcome(parameters.get("name", name), listener and _harmless(listener)) as outcome:
                 session.begin(outcome)
-                return module.run(prepared, outcome)
+                day = parameters.get("date")
+                outcome.name_run(work.name, date.fromisoformat(day) if day else date.today())
+                return outcome.state_of(module.run(prepared, outcome))
 
         flow, body = copy.copy(getattr(module, name)), Unshipped(run)
         flow.fn = wraps(flow.fn)(lambda *_, **__: body())
@@ -108,7 +111,9 @@ def session_for(
     session = Session()
 
     def stand_by(login: dict[str, str] | None = None) -> None:
-        preferred, _ = first_plan(work.cluster, work.engines[0], this_machine())
+        preferred, _ = first_plan(
+            work.cluster, work.engines[0], this_machine(work.cluster.listed_gpus)
+        )
         plan = detour.plan if (detour := KnownPlan(work, preferred).recall()) else preferred
         session.standby = early.enter_context(AttemptProcess(work, plan, home, login))
 
@@ -217,17 +222,27 @@ def prefect_session(*, meanwhile: Callable[[], None] = lambda: None) -> Iterator
             if error := client.api_healthcheck():
                 raise RelightError(
                     redact(f"Cannot use the Prefect server at {url}: {error}. ")
-                    + "Start it, or unset PREFECT_API_URL to use an embedded one."
+                    + (
+                        _login_advice(url)
+                        if "401" in str(error)
+                        else "Start it, or unset PREFECT_API_URL to use an embedded one."
+                    )
                 )
             try:
                 client.hello()
             except HTTPStatusError as refusal:
                 raise RelightError(
                     redact(f"The Prefect server at {url} said: {refusal.response.reason_phrase}. ")
-                    + "Set PREFECT_API_AUTH_STRING to its user:password."
+                    + _login_advice(url)
                 ) from None
         stack.callback(flush_records, 10)
         yield
+
+
+def _login_advice(url: str) -> str:
+    if "/accounts/" in url and "/workspaces/" in url:
+        return "For Prefect Cloud, run `prefect cloud login`, or set PREFECT_API_KEY."
+    return "Set PREFECT_API_AUTH_STRING to its user:password."
 
 
 def _standing_server() -> tuple[str | None, str | None]:

@@ -53,3 +53,11 @@ def kept_password() -> str:
             "user:password, or choose a RELIGHT_HOME of your own."
         ) from None
     return password
+
+
+def dashboard_passwords() -> list[str]:
+    """That of Prefect's server, and the kept one: nobody knows the password of a run's own."""
+    passwords = [given_password()]
+    with suppress(RelightError):  # The dashboard is not worth the run.
+        passwords.append(kept_password())
+    return list(filter(None, passwords))

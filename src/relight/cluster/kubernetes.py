@@ -1,0 +1,64 @@
+"""The resource that Dask's operator gets, in place of `KubeCluster`'s own.
+
+That one calls `dask-scheduler` and `dask-worker`, which Dask no longer installs, and gives the
+scheduler all that it gives a worker.
+"""
+
+import copy
+import uuid
+from typing import Any
+
+import dask
+
+from relight.core.errors import InputError
+
+GPU = "nvidia.com/gpu"
+IDLE_SECONDS = 3600
+"""After this the operator deletes a cluster whose supervisor's whole machine is gone."""
+_IN_THE_RESOURCE = ("image", "env", "resources", "scheduler_service_type", "idle_timeout")
+_RETIRED = {"dask-worker": "dask worker", "dask-cuda-worker": "dask cuda worker"}
+
+
+def kube_options(given: dict[str, Any], n_workers: int | None, *, on_gpus: bool) -> dict[str, Any]:
+    from dask_kubernetes.operator import make_cluster_spec
+
+    options: dict[str, Any] = {"quiet": True} | copy.deepcopy(given)
+    options.pop("protocol", None)
+    if options.get("custom_cluster_spec"):
+        return options
+    if not (
+        options.get("image") or dask.config.get("kubernetes.image") != "ghcr.io/dask/dask:latest"
+    ):
+        raise InputError("cluster.options.image: name an image that has Relight in it.")
+    parts = {
+        key: options.pop(key, dask.config.get(f"kubernetes.{key}", None))
+        for key in _IN_THE_RESOURCE
+    }
+    parts["idle_timeout"] = parts["idle_timeout"] or IDLE_SECONDS
+    resources = parts["resources"] = copy.deepcopy(parts["resources"] or {})
+    command = options.pop("worker_command", "")
+    command = " ".join(command) if isinstance(command, list) else command
+    if on_gpus or GPU in str(resources) or "cuda" in command:
+        resources.setdefault("limits", {}).setdefault(
+            GPU, resources.get("requests", {}).get(GPU, 1)
+        )
+        command = command or "dask cuda worker"
+    program, *arguments = (command or "dask worker").split()
+    # Two runs must not share a cluster, nor one attach to what another is deleting.
+    name = f"{options.pop('name', 'relight')[:20]}-{uuid.uuid4().hex[:8]}"
+    resource = make_cluster_spec(
+        name,
+        n_workers=n_workers or options.pop("n_workers", 1),
+        worker_command=[*_RETIRED.get(program, program).split(), *arguments],
+        **parts,
+    )
+    worker, scheduler = (copy.deepcopy(resource["spec"][each]) for each in ("worker", "scheduler"))
+    # NCCL and UCX need more shared memory than a container's 64 MB.
+    worker["spec"]["volumes"] = [{"name": "shm", "emptyDir": {"medium": "Memory"}}]
+    worker["spec"]["containers"][0]["volumeMounts"] = [{"name": "shm", "mountPath": "/dev/shm"}]
+    (container,) = scheduler["spec"]["containers"]
+    container["args"][:1] = ["dask", "scheduler"]
+    for amounts in container["resources"].values():
+        amounts.pop(GPU, None)
+    resource["spec"] |= {"worker": worker, "scheduler": scheduler}
+    return options | {"custom_cluster_spec": resource}

@@ -1,0 +1,1 @@
+"""scikit-learn estimators on Relight's engines."""

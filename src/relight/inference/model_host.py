@@ -1,0 +1,123 @@
+"""A worker's handle on the process that runs the user's model."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import Any
+
+import psutil
+import pyarrow as pa
+
+from relight.core.errors import DiagnosedError, OwnCodeError
+from relight.core.plan import Device
+from relight.diagnosis.diagnose import diagnose_text
+from relight.inference import model_process
+from relight.inference.model_process import Reply, packed, unpacked
+from relight.inference.own_models import OwnModel
+from relight.supervisor.attempt.cpu_meter import CpuMeter
+from relight.supervisor.watchdog import BUSY_CPU, BUSY_PACES, FIRST_BUSY_SECONDS
+
+CALL_SECONDS, LOOK_SECONDS = 60.0, 0.5
+LOAD_SECONDS = 1800.0
+"""A model may have to download its weights."""
+_OF_THE_CLUSTER = ("device-memory", "host-memory", "gpu-fault", "nccl", "network")
+
+
+class ModelHost:
+    """It starts the process again after a crash or a hang."""
+
+    def __init__(
+        self, model: OwnModel, device: Device, timeout: float | None, on_wait: Callable[[], None]
+    ) -> None:
+        self._model, self._device, self._timeout, self._on_wait = model, device, timeout, on_wait
+        self._process: subprocess.Popen[bytes] | None = None
+        self._pace = self._slowest = 0.0
+        """Seconds for each row of the last large call, and for the slowest call."""
+        self._paced_rows, self._warm = 0, False
+
+    def call(self, rows: pa.Table) -> Reply:
+        self.start()
+        began = time.monotonic()
+        usual = (
+            min(self._slowest, self._pace * len(rows))
+            if len(rows) <= self._paced_rows
+            else self._pace * len(rows)
+        )
+        limit = self._timeout or max(CALL_SECONDS, BUSY_PACES * usual)
+        # A first call may compile, so it is ended early only if it does nothing.
+        reply = self._ask(
+            packed(rows), limit, limit if self._warm else max(limit, FIRST_BUSY_SECONDS)
+        )
+        if reply.kind != "done":
+            return reply
+        seconds, self._warm = time.monotonic() - began, True
+        self._slowest = max(self._slowest, seconds)
+        if len(rows) >= self._paced_rows:
+            self._pace, self._paced_rows = seconds / len(rows), len(rows)
+        return Reply("done", unpacked(reply.content))
+
+    def start(self) -> None:
+        if self._process:
+            return
+        ours, theirs = socket.socketpair()
+        hidden = {"CUDA_VISIBLE_DEVICES": ""} if self._device == "cpu" else {}
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", model_process.__name__, str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                env=os.environ | hidden,
+            )
+        self._line, self._warm = Connection(ours.detach()), False
+        if (reply := self._ask(self._model, LOAD_SECONDS, LOAD_SECONDS)).kind != "done":
+            self.close()
+            raise blame(f"{self._model} cannot be loaded", reply)
+
+    def close(self) -> None:
+        process, self._process = self._process, None
+        if process:
+            with suppress(psutil.Error):
+                for child in psutil.Process(process.pid).children(recursive=True):
+                    child.kill()
+            process.kill()
+            process.wait()
+            self._line.close()
+
+    def _ask(self, question: Any, idle_limit: float, busy_limit: float) -> Reply:
+        process = self._process
+        assert process
+        began = busy_at = time.monotonic()
+        try:
+            self._line.send(question)
+            meter = CpuMeter(psutil.Process(process.pid))
+            while not self._line.poll(LOOK_SECONDS):
+                self._on_wait()
+                now = time.monotonic()
+                busy_at = now if (meter.read() or 0) >= BUSY_CPU else busy_at
+                if now - began > busy_limit or now - busy_at > idle_limit:
+                    self.close()
+                    return Reply("hung", f"it gave no answer in {now - began:.0f} s")
+            reply: Reply = self._line.recv()
+        except (EOFError, OSError, psutil.Error):
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(5)
+            code = process.returncode or 0
+            how = f"ended by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
+            reply = Reply("crashed", f"its process {'was ' * (code < 0)}{how}")
+        if reply.kind == "crashed":
+            self.close()
+        return reply
+
+
+def blame(what: str, reply: Reply) -> Exception:
+    """For a failure that is no row's fault. Another plan may mend it, if it is the cluster's."""
+    found, text = diagnose_text(reply.content), f"{what}: {reply.content.rstrip()}"
+    if found.cause in _OF_THE_CLUSTER or (found.cause == "environment" and not found.lasting):
+        return DiagnosedError(found.model_copy(update={"evidence": [*found.evidence, what]}))
+    return OwnCodeError(text)

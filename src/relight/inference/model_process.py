@@ -1,0 +1,93 @@
+"""The process in which the user's model runs, so that it can crash or hang without the worker.
+
+Run it as a module, with the number of a socket. It gets the model and then tables, as pickles from
+its parent, and answers each with a `Reply`.
+"""
+
+import ctypes
+import gc
+import signal
+import sys
+import traceback
+from multiprocessing.connection import Connection
+from typing import Any, Literal, NamedTuple
+
+import pyarrow as pa
+
+from relight.core.errors import OwnCodeError
+from relight.core.startup import import_quickly
+from relight.diagnosis.diagnose import diagnose_text
+from relight.inference.answers import as_table
+
+_PR_SET_PDEATHSIG = 1
+
+
+class Reply(NamedTuple):
+    kind: Literal["done", "raised", "out of memory", "misbehaved", "crashed", "hung"]
+    content: Any = None
+    """A packed table, or else a traceback or a message."""
+
+
+def packed(table: pa.Table) -> pa.Buffer:
+    """Pickling a slice would send all that it is a slice of."""
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    return sink.getvalue()
+
+
+def unpacked(content: pa.Buffer) -> pa.Table:
+    return pa.ipc.open_stream(content).read_all()
+
+
+def serve(line: Connection) -> None:
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # A preemption is the worker's to answer.
+    import_quickly(["pandas"])
+    try:
+        call = line.recv().load()
+    except BaseException as error:
+        line.send(_failure(error))
+        return
+    line.send(Reply("done"))
+    while True:
+        frame = unpacked(line.recv()).to_pandas()
+        try:
+            index = frame.index
+            reply = Reply("done", packed(as_table(call(frame), index)))
+        except OwnCodeError as error:
+            reply = Reply("misbehaved", str(error))
+        except (Exception, SystemExit) as error:
+            reply = _failure(error)
+        line.send(reply)
+        if reply.kind == "out of memory":
+            _free_memory()
+
+
+def _failure(error: BaseException) -> Reply:
+    frames = error.__traceback__
+    while frames and str(frames.tb_frame.f_globals.get("__name__")).startswith("relight."):
+        frames = frames.tb_next
+    text = "".join(traceback.format_exception(type(error), error, frames))
+    cause = diagnose_text(text).cause
+    if isinstance(error, MemoryError) or cause in ("host-memory", "device-memory"):
+        return Reply("out of memory", text)
+    # After a kernel's fault, no row would pass in this process.
+    return Reply("crashed" if cause == "gpu-fault" else "raised", text)
+
+
+def _free_memory() -> None:
+    gc.collect()
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        torch.cuda.empty_cache()
+    if cupy := sys.modules.get("cupy"):
+        cupy.get_default_memory_pool().free_all_blocks()
+
+
+if __name__ == "__main__":
+    from relight.inference.model_process import serve as serve_by_name  # So that pickles name it.
+
+    try:
+        serve_by_name(Connection(int(sys.argv[1])))
+    except (EOFError, ConnectionError):
+        sys.exit()
