@@ -1,14 +1,16 @@
-"""Run seeded jobs of every model while killing, freezing and starving their processes.
+"""Run seeded jobs of every model while killing, freezing, starving and preempting them.
 
     python benchmarks/chaos.py [--runs 100] [--healthy 20] [--seed 0] [--parallel 1] [--keep DIR]
                                [--device cpu|gpu]
 
-Each run suffers one or two faults, each at a random moment of a random stage; a second may land
-during recovery. A killed supervisor is started again with the same command. Healthy runs share the
-cores with busy loops, and must need one attempt. It exits 1 unless every count is zero.
+Each run suffers up to five faults, each at a random moment of a random stage; some land during
+recovery. One run in five writes to MinIO, which also goes away for a while. A killed supervisor
+is started again with the same command. Healthy runs share the cores with busy loops, and must need
+one attempt. It exits 1 unless every count is zero.
 """
 
 import argparse
+import json
 import os
 import random
 import shutil
@@ -19,7 +21,7 @@ import tempfile
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from itertools import pairwise
 from pathlib import Path
 
@@ -29,7 +31,8 @@ import psutil
 from relight.supervisor.server.process import start_server
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from support.runs import PATIENCE, Command, write_job
+from support.runs import PATIENCE, Command, read_predictions, write_job
+from support.s3 import bucket_on, minio_in
 
 BLOBS = {"kind": "blobs", "n_features": 32, "cluster_std": 6.0}
 JOBS = {
@@ -38,7 +41,8 @@ JOBS = {
     "knn": (24_000, {"n_neighbors": 5}),
     "xgboost": (20_000, {"task": "regression", "rounds": 40}),
 }
-ACTIONS = ("kill", "freeze", "starve")
+ACTIONS = ("kill", "kill", "freeze", "starve", "preempt")
+MOST_FAULTS, OUTAGE_SECONDS = 5, 12
 VICTIMS = ("worker", "worker", "scheduler", "supervisor")
 # Start-up fills most of a small job, so moments that are uniform in time would seldom meet a fit.
 STAGES = {"start": 1, "provision": 2, "check": 1, "data": 1, "fit": 6, "evaluate": 1, "predict": 5}
@@ -54,7 +58,29 @@ def cluster_for(kind, device):
     return {"device": "gpu", "n_workers": 1 if kind == "xgboost" else 2, "gpu_memory_limit": "2GiB"}
 
 
-def start(folder, kind, device):
+class OnStore(Command):
+    """A run whose folder is in a bucket. Its events are seen as late as it uploads them."""
+
+    def __init__(self, job, folder, bucket, env):
+        self.bucket, self.copy = bucket, folder / "copy"
+        super().__init__("run", job, out=bucket.url, env=env)
+
+    def event_text(self):
+        time.sleep(0.2)
+        with suppress(FileNotFoundError):
+            return self.bucket.fs.cat_file(f"{self.out}/events.jsonl").decode()
+        return ""
+
+    @property
+    def result(self):
+        return json.loads(self.bucket.fs.cat_file(f"{self.out}/result.json"))
+
+    def predictions(self):
+        self.bucket.fs.get(f"{self.out}/predictions/", f"{self.copy}/predictions/", recursive=True)
+        return read_predictions(self.copy)
+
+
+def start(folder, kind, device, store=None):
     folder.mkdir(exist_ok=True)
     rows, parameters = JOBS[kind]
     job = write_job(
@@ -67,6 +93,8 @@ def start(folder, kind, device):
     )
     # Runs that share a home would queue for the card.
     env = {"RELIGHT_HOME": str(folder / "home")} if device == "gpu" else {}
+    if store:
+        return OnStore(job, folder, store[0], env | store[1])
     return Command("run", job, out=folder / "out", env=env)
 
 
@@ -89,6 +117,8 @@ def harm(process, action, victim):
     with suppress(psutil.NoSuchProcess):
         if action == "kill":
             process.kill()
+        elif action == "preempt":
+            process.terminate()
         elif action == "freeze":
             process.suspend()
             if victim == "supervisor":  # Nothing watches that one; it must only not panic after.
@@ -121,26 +151,35 @@ def await_stage(run, stage):
         time.sleep(0.02)
 
 
-def suffer(folder, kind, device, rng, seconds):
+def suffer(folder, kind, device, rng, seconds, store):
     """Returns every command that was started, and the faults that fired."""
-    runs, fired, recovering = [start(folder, kind, device)], [], False
-    for _ in range(rng.choice((1, 1, 2))):
-        action, victim = rng.choice(ACTIONS), rng.choice(VICTIMS)
-        (stage,) = rng.choices([*STAGES], [*STAGES.values()])
+    runs, fired, recovering = [start(folder, kind, device, store)], [], False
+    stages = rng.choices([*STAGES], [*STAGES.values()], k=rng.randint(2, MOST_FAULTS))
+    for count, stage in enumerate(sorted(stages, key=[*STAGES].index)):
+        action = "outage" if store and count % 2 == 0 else rng.choice(ACTIONS)
+        victim = {"preempt": "worker", "outage": "store"}.get(action) or rng.choice(VICTIMS)
         if recovering:
             await_stage(runs[-1], "recovery")
-            stage = rng.choice(("recovery", stage))
+            stage = rng.choice(("recovery", stage, stage))
         await_stage(runs[-1], stage)
-        time.sleep(rng.uniform(0, 0.8 * seconds.get(stage, seconds["start"])))
+        share = 0.8 / max(stages.count(stage), 1)
+        time.sleep(rng.uniform(0, share * seconds.get(stage, seconds["start"])))
+        if action == "outage" and runs[-1].process.poll() is None:
+            fired.append((action, victim, stage_of(runs[-1])))
+            store[0].proxy.fail(rng.choice((503, "drop")))
+            time.sleep(OUTAGE_SECONDS)
+            store[0].proxy.heal()
+            recovering = False
+            continue
         while runs[-1].process.poll() is None and not (process := find(runs[-1], victim, rng)):
             time.sleep(0.05)
         if runs[-1].process.poll() is not None:
             break
         fired.append((action, victim, stage_of(runs[-1])))
         harm(process, action, victim)
-        recovering = action != "starve" and victim != "supervisor"
+        recovering = action != "starve" and victim == "scheduler"
         if (action, victim) == ("kill", "supervisor") and runs[-1].process.wait():
-            runs.append(start(folder, kind, device))
+            runs.append(start(folder, kind, device, store))
     return runs, fired
 
 
@@ -181,7 +220,7 @@ def judge(runs, clean, may_restart):
     return found if same_answer(table, clean) else [*found, "wrong answers"]
 
 
-def campaign(root, options):
+def campaign(root, options, s3_port):
     clean, seconds, device = {}, {}, options.device
     for kind in JOBS:
         run = start(root / kind, kind, device).finish()
@@ -189,16 +228,20 @@ def campaign(root, options):
 
     def one(seed, faulty):
         kind, folder = list(JOBS)[seed % len(JOBS)], root / f"{seed}-{faulty}"
-        runs, fired = [], []
-        if faulty:
-            runs, fired = suffer(folder, kind, device, random.Random(seed), seconds[kind])
-        runs = runs or [start(folder, kind, device)]
-        found = judge(runs, clean[kind], may_restart=any("starve" not in each for each in fired))
+        runs, fired, rng = [], [], random.Random(seed)
+        with ExitStack() as stack:
+            if faulty:
+                store = stack.enter_context(bucket_on(s3_port)) if seed % 5 == 0 else None
+                runs, fired = suffer(folder, kind, device, rng, seconds[kind], store)
+            runs = runs or [start(folder, kind, device)]
+            harmed = any(action not in ("starve", "outage") for action, *_ in fired)
+            found = judge(runs, clean[kind], may_restart=harmed)
         faults = ", ".join("{} {} in {}".format(*each) for each in fired) or "no fault"
         print(f"{seed} {kind}: {faults}:", found or f"ok {runs[-1].causes}", flush=True)
         if not found:
             shutil.rmtree(folder)
-        return found + [f"in {stage}" for *_, stage in fired] + [f"{len(fired)} faults"] * faulty
+        tallies = [word for action, _, stage in fired for word in (action, f"in {stage}")]
+        return found + tallies + [f"{len(fired)} faults"] * faulty
 
     counts = Counter()
     with ThreadPoolExecutor(options.parallel) as pool:
@@ -228,11 +271,13 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         root = options.keep or Path(scratch)
         os.environ["RELIGHT_HOME"] = str(root / "home")
-        with start_server() as url:
+        with start_server() as url, minio_in(Path(scratch)) as s3_port:
             os.environ["PREFECT_API_URL"] = url
-            counts = campaign(root, options)
-    by_faults = ", ".join(f"{counts[f'{n} faults']} with {n}" for n in range(3))
+            counts = campaign(root, options, s3_port)
+    by_faults = ", ".join(f"{counts[f'{n} faults']} with {n}" for n in range(MOST_FAULTS + 1))
     print(f"{options.runs} runs under faults ({by_faults}), and {options.healthy} healthy runs")
+    actions = dict.fromkeys((*ACTIONS, "outage"))
+    print("faults:", ", ".join(f"{action} {counts[action]}" for action in actions))
     stages = (*STAGES, "teardown", "recovery")
     print("faults by stage:", ", ".join(f"{stage} {counts[f'in {stage}']}" for stage in stages))
     for name in COUNTS:

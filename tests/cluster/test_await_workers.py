@@ -15,10 +15,10 @@ def _no_patience(monkeypatch):
 
 def test_a_local_worker_that_does_not_come_back_is_lost(cpu_client):
     with pytest.raises(DiagnosedError) as raised:
-        remote.await_workers(cpu_client, ClusterSpec(), THREE)
+        remote.await_workers(cpu_client, ClusterSpec(), THREE, print)
     assert raised.value.diagnosis.cause == "worker-lost"
 
 
 def test_an_attached_cluster_goes_on_with_the_workers_it_has(cpu_client):
     spec = ClusterSpec(address=cpu_client.scheduler.address)
-    assert set(remote.await_workers(cpu_client, spec, THREE)) == set(cpu_client.nthreads())
+    assert set(remote.await_workers(cpu_client, spec, THREE, print)) == set(cpu_client.nthreads())

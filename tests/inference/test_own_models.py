@@ -74,7 +74,8 @@ from sklearn.preprocessing import OneHotEncoder
 frame = pd.read_parquet("rows.parquet")
 encode = make_column_transformer((OneHotEncoder(), ["kind"]), remainder="passthrough")
 pipeline = make_pipeline(encode, LogisticRegression()).fit(frame, frame.x + (frame.kind == "a") > 1)
-mlflow.sklearn.save_model(pipeline, "model", pip_requirements=[], serialization_format="cloudpickle")
+how = {"pip_requirements": [], "serialization_format": "cloudpickle"}
+mlflow.sklearn.save_model(pipeline, "model", **how)
 client = mlflow.MlflowClient()
 client.create_registered_model("churn")
 client.create_model_version("churn", __import__("os").path.abspath("model"))

@@ -135,11 +135,12 @@ def test_a_kill_at_any_write_leaves_a_whole_model(tmp_path):
 
 
 @pytest.mark.timeout(1500)  # Three runs for each of about a hundred writes.
-def test_a_kill_at_any_write_to_s3_leaves_a_whole_model(s3, forks):
+@pytest.mark.parametrize("stride", [7, pytest.param(1, marks=pytest.mark.exhaustive)])
+def test_a_kill_at_any_write_to_s3_leaves_a_whole_model(s3, forks, stride):
     for number in (0, 1):
         work(f"{s3.url}/start", number)
     stored = s3.fs.cat(f"{s3.url}/start", recursive=True, on_error="omit")
-    for last in count(1):
+    for last in count(1, stride):
         url, writes = f"{s3.url}/{last}", count(1)
         s3.fs.pipe({f"{url}/{path.partition('/start/')[2]}": data for path, data in stored.items()})
         rerun = forks.Process(target=work, args=(url, 2))

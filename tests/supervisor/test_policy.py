@@ -1,4 +1,5 @@
 import random
+from itertools import cycle
 from typing import get_args
 
 import pytest
@@ -22,7 +23,7 @@ SOCKETS = "NCCL_NET=Socket"
 
 def work_with(overrides, sparse=False):
     tables = {"data": {"kind": "blobs"}, "model": {"kind": "kmeans"}}
-    job = parse_job(tables, {"recovery.max_attempts": 20, **overrides})
+    job = parse_job(tables, {"recovery.patience": 20, **overrides})
     source = open_source(job)
     source.schema.sparse = sparse
     return work_for(job, source, "train", [], {})
@@ -141,3 +142,45 @@ def test_first_plans(overrides, machine, sparse, label, notice):
     plan, notices = first_plan(work.cluster, work.engines[0], machine)
     assert plan.label == label
     assert [notice in each for each in (*notices, *work.notices)] == ([True] if notice else [])
+
+
+def night(
+    seed, faults, *, progress, preempted=False, steps=lambda rng: rng.randint(1, 500), **limits
+):
+    """Replays faults through `decide`, and returns the attempts with the reasons given."""
+    rng, history, reasons, reached = random.Random(seed), [], [], 0
+    work = work_with(rng.choice([{}, CUML, XGBOOST]) | {"recovery.patience": 6} | limits)
+    plan, _ = first_plan(work.cluster, work.engines[0], GPUS)
+    while plan and len(history) < faults:
+        cause, moved = rng.choice(["worker-lost", "stall"]), rng.random() < progress
+        reached += steps(rng) * moved
+        failed = {"cause": cause, "diagnosis": Diagnosis(cause=cause, evidence=[], advice="")}
+        state = {"progressed": moved, "reached": reached, "preempted": preempted}
+        history.append(Attempt(plan=plan, started=0, stage="fit", **failed, **state))
+        decision = decide(history, Limits(work.cluster, work.recovery, work.engines, GPUS))
+        plan, reasons = decision.plan, [*reasons, decision.reason]
+    return history, reasons
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_faults_between_progress_never_change_the_plan_or_end_the_job(seed):
+    uneven = cycle([7, 300, 45])
+    history, _ = night(seed, 200, progress=1, steps=lambda rng: next(uneven) + rng.randint(0, 9))
+    assert [each.plan for each in history] == [history[0].plan] * 200
+
+
+@pytest.mark.parametrize("seed", range(50))
+def test_a_job_ends_exactly_when_its_patience_does(seed):
+    history, reasons = night(seed, 10_000, progress=0.5)
+    moved = "".join("+" if each.progressed else "-" for each in history)
+    assert moved.find("-" * 6) == len(moved) - 6 and "recovery.patience" in reasons[-1]
+
+
+def test_preemptions_keep_the_plan_yet_come_to_an_end():
+    history, _ = night(0, 10_000, progress=0, preempted=True)
+    assert len(history) == 60 and len({each.plan.label for each in history}) == 1
+
+
+def test_a_job_that_crawls_from_crash_to_crash_is_told_so():
+    _, reasons = night(0, 200, progress=1, steps=lambda _: 40)
+    assert any("fails about every 40 step(s)" in each for each in reasons)

@@ -70,9 +70,12 @@ class Command:
         assert self.process.returncode == code, self.stdout + self.stderr
         return self
 
-    def events(self, name=None):
+    def event_text(self):
         path = Path(self.out) / "events.jsonl"
-        lines = path.read_text().split("\n")[:-1] if path.exists() else []
+        return path.read_text() if path.exists() else ""
+
+    def events(self, name=None):
+        lines = self.event_text().split("\n")[:-1]
         events = [json.loads(line) for line in lines[self._earlier_events :]]
         return [event for event in events if name in (None, event["event"])]
 

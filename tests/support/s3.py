@@ -107,10 +107,16 @@ def proxy_to(port):
 
 @pytest.fixture(scope="session")
 def s3_server(tmp_path_factory):
-    """The port of a MinIO server, which looks for no update and calls no one."""
-    if not (minio := shutil.which("minio")):
+    if not shutil.which("minio"):
         pytest.skip("needs MinIO: install conda-forge's minio-server")
-    home = tmp_path_factory.mktemp("minio")
+    with minio_in(tmp_path_factory.mktemp("minio")) as port:
+        yield port
+
+
+@contextmanager
+def minio_in(home):
+    """The port of a MinIO server, which looks for no update and calls no one."""
+    minio = shutil.which("minio")
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     settings = {"ROOT_USER": KEY, "ROOT_PASSWORD": SECRET, "CI_CD": "on"}
@@ -132,20 +138,30 @@ def s3_server(tmp_path_factory):
         server.wait()
 
 
+@contextmanager
+def bucket_on(port):
+    """A new bucket, and the variables that lead a process to it through its proxy."""
+    login = {"key": KEY, "secret": SECRET}
+    fs = fsspec.filesystem(
+        "s3", endpoint_url=f"http://127.0.0.1:{port}", use_listings_cache=False, **login
+    )
+    fs.mkdir(name := f"bucket-{uuid.uuid4().hex[:12]}")
+    with proxy_to(port) as proxy:
+        variables = {
+            "AWS_ENDPOINT_URL": proxy.url,
+            "AWS_ACCESS_KEY_ID": KEY,
+            "AWS_SECRET_ACCESS_KEY": SECRET,
+            "NO_PROXY": "127.0.0.1",
+        }
+        yield Bucket(f"s3://{name}", {"endpoint_url": proxy.url, **login}, fs, proxy), variables
+
+
 @pytest.fixture
 def s3(s3_server, monkeypatch):
     """A new bucket, which every process finds through its environment."""
-    login = {"key": KEY, "secret": SECRET}
-    fs = fsspec.filesystem(
-        "s3", endpoint_url=f"http://127.0.0.1:{s3_server}", use_listings_cache=False, **login
-    )
-    name = f"bucket-{uuid.uuid4().hex[:12]}"
-    with proxy_to(s3_server) as proxy:
-        monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.url)
-        monkeypatch.setenv("AWS_ACCESS_KEY_ID", KEY)
-        monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", SECRET)
-        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-        fs.clear_instance_cache()
-        fs.mkdir(name)
-        yield Bucket(f"s3://{name}", {"endpoint_url": proxy.url, **login}, fs, proxy)
-    fs.clear_instance_cache()
+    with bucket_on(s3_server) as (bucket, variables):
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+        bucket.fs.clear_instance_cache()
+        yield bucket
+    bucket.fs.clear_instance_cache()
