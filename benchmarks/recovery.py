@@ -1,6 +1,6 @@
-"""Time each part of a recovery, with real signals in the middle of a KMeans fit on CPUs.
+"""Time each part of a recovery, with real signals in the middle of a KMeans fit.
 
-python benchmarks/recovery.py [--repeats 3]
+python benchmarks/recovery.py [--repeats 3] [--device gpu] [--only "dead worker"]
 """
 
 import argparse
@@ -29,7 +29,7 @@ FAULTS = {
 }
 
 
-def recover(victim, number):
+def recover(device, victim, number):
     events, fired = [], []
 
     def hear(event):
@@ -45,7 +45,11 @@ def recover(victim, number):
         return next(event for event in events if wanted <= event.items())
 
     with tempfile.TemporaryDirectory() as out:
-        result = relight.run(JOB, out=out, on_event=hear)
+        result = relight.run(JOB, out=out, overrides={"cluster.device": device}, on_event=hear)
+    if len(result.attempts) == 1:  # The survivor took over.
+        lost = first("worker-lost")["time"]
+        step = next(e for e in events if e.get("whole_step") and e["time"] > lost)
+        return {"noticed, s": lost - fired[0]["time"], "computing again, s": step["time"] - lost}
     assert len(result.attempts) == 2, result.attempts
     noticed = first("fault-noticed")["time"]
     reached = max(e["done"] for e in events if e["event"] == "progress" and e["attempt"] == 1)
@@ -62,13 +66,17 @@ def recover(victim, number):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=3)
-    repeats = parser.parse_args().repeats
+    parser.add_argument("--device", choices=["cpu", "gpu"], default="cpu")
+    parser.add_argument("--only", choices=FAULTS)
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as home:
         os.environ["RELIGHT_HOME"] = home
         with start_server() as url:
             os.environ["PREFECT_API_URL"] = url
             for name, fault in FAULTS.items():
-                runs = [recover(*fault) for _ in range(repeats)]
+                if options.only not in (None, name):
+                    continue
+                runs = [recover(options.device, *fault) for _ in range(options.repeats)]
                 print(f"{name} (load average {os.getloadavg()[0]:.1f})")
                 for figure in runs[0]:
                     values = [run[figure] for run in runs]

@@ -1,12 +1,15 @@
 """Whole jobs on a real GPU, with real failures."""
 
 import json
+import signal
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import relight
+from support.losses import kill_after_checkpoints, slow_checkpoints
+from support.machine import ROOT
 from support.runs import Command, assert_same_but_for_rounding, write_job
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("prefect_url")]
@@ -172,15 +175,47 @@ def test_a_graph_killed_midway_resumes(tmp_path):
         "output": {"chunk_rows": 4000},
     }
     killed = run(tmp_path, "--drill=kill-worker@predict", **tables)
-    assert killed.causes == ["worker-lost", None]
-    before, after = (
-        {event["start"] for event in killed.events("chunk-done") if event["attempt"] == number}
-        for number in (1, 2)
-    )
-    assert before and after and not before & after
+    assert killed.causes == [None] and len(killed.events("worker-joined")) == 1
+    lost = killed.events("worker-lost")[0]["time"]
+    assert {event["time"] > lost for event in killed.events("chunk-done")} == {False, True}
     clean = clean_run(tmp_path, **tables)
     assert (relight.load_graph(killed.out) != relight.load_graph(clean.out)).nnz == 0
     assert len(killed.predictions()) == 400_000
+
+
+def test_a_worker_lost_after_each_of_ten_checkpoints_costs_no_attempt(tmp_path):
+    tables = {
+        "data": BLOBS | {"cluster_std": 6.0},
+        "model": {"kind": "kmeans", "n_clusters": 24, "max_iter": 60, "tol": 0},
+        "recovery": {"checkpoint_every": 2},
+    }
+    job = write_job(tmp_path / "job.toml", cluster=SMALL_SHARE | {"n_workers": 2}, **tables)
+    hurt = Command("run", job, out=tmp_path / "out", env=slow_checkpoints(tmp_path))
+    delays = kill_after_checkpoints(hurt, [signal.SIGKILL] * 10)
+    print("median seconds from a kill to the next checkpoint:", np.median(delays))
+    assert hurt.finish().causes == [None] and final_plan(hurt) == ("blockwise", "gpu", "tcp")
+    assert len(hurt.events("worker-joined")) == 10 and hurt.result["fallback"] is None
+    clean = clean_run(tmp_path, cluster={"n_workers": 2}, **tables)
+    pd.testing.assert_frame_equal(hurt.predictions(), clean.predictions(), check_exact=True)
+    hurt.assert_left_nothing()
+
+
+@pytest.mark.parametrize(
+    ("script", "workers", "env", "printed"),
+    [
+        ("cuml_kmeans", 2, {}, "adjusted Rand index 1.00"),
+        ("cuml_kmeans", 1, {"NCCL_NET": "IB"}, "adjusted Rand index 1.00"),
+        ("xgboost_dask", 2, {}, "on cuda"),
+    ],
+)
+def test_an_unedited_script_gets_past_nccl(tmp_path, script, workers, env, printed):
+    flags = [f"--set=cluster.n_workers={workers}", "--set=cluster.gpu_memory_limit=6GiB"]
+    done = Command("exec", "--out", tmp_path, *flags, ROOT / f"examples/{script}.py", env=env)
+    done.finish().out = tmp_path
+    print(done.stdout, done.stderr[-3000:])
+    assert printed in done.stdout and set(done.causes[:-1]) == {"nccl"}
+    assert final_plan(done)[1] == "gpu"
+    done.assert_left_nothing()
 
 
 def test_doctor_passes():

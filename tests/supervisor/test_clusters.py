@@ -72,7 +72,8 @@ def test_a_frozen_worker_of_an_attached_cluster_is_left_out_or_restarted(tmp_pat
         around.assert_left_nothing()
 
         restarted = start(tmp_path / "restarted", attached | {"restart_workers": True})
-        os.kill(mid_fit(restarted)[0]["pid"], signal.SIGKILL)
+        mid_fit(restarted)
+        restarted.attempt_process().kill()
         restarted.finish()
         assert restarted.causes == ["worker-lost", None]
         assert len(pids(client) - before) == 2
@@ -102,12 +103,16 @@ def test_a_scheduler_with_tls_that_dies_gets_a_verdict(tmp_path):
     run.assert_left_nothing()
 
 
-def test_a_cluster_class_is_started_again_after_a_fault(tmp_path, clean):
+def test_a_cluster_class_outlives_a_failed_attempt(tmp_path, clean):
     options = {"n_workers": 0, "threads_per_worker": 1, "dashboard_address": "127.0.0.1:0"}
     cluster = {"cluster_class": "distributed.LocalCluster", "options": options, "n_workers": 1}
-    run = start(tmp_path, cluster, "--drill=kill-worker").finish()
-    assert run.causes == ["worker-lost", None]
-    assert len({event["scheduler"] for event in run.events("cluster-up")}) == 2
+    run = start(tmp_path, cluster)
+    mid_fit(run)
+    run.attempt_process().kill()
+    assert run.finish().causes == ["worker-lost", None]
+    first, second = run.events("cluster-up")
+    assert first["scheduler"] == second["scheduler"]
+    assert first["workers"][0]["pid"] != second["workers"][0]["pid"]
     assert any("runs on CPUs" in notice for notice in run.result["notices"])
     assert_same_but_for_rounding(run, clean)
     run.assert_left_nothing()

@@ -99,7 +99,8 @@ def test_a_fault_in_the_fit_changes_nothing(tmp_path, clean_run, tables, fault, 
 
 def test_a_worker_lost_after_each_of_ten_checkpoints_costs_no_attempt(tmp_path, clean_run):
     run = start(tmp_path, KMEANS, env=slow_checkpoints(tmp_path))
-    kill_after_checkpoints(run, [signal.SIGSEGV, signal.SIGTERM, *[signal.SIGKILL] * 8])
+    delays = kill_after_checkpoints(run, [signal.SIGSEGV, signal.SIGTERM, *[signal.SIGKILL] * 8])
+    print("median seconds from a kill to the next checkpoint:", np.median(delays))
     run.finish()
 
     assert run.causes == [None] and run.result["fallback"] is None

@@ -39,6 +39,19 @@ def test_an_array_follows_the_plan(tmp_path, device, library):
     assert (type(found).__module__, found.tolist()) == (library, [1, 1])
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("device", "place", "library"), [("gpu", "cuda", "cudf"), ("cpu", "cpu", "pandas")]
+)
+def test_tensors_and_frames_follow_the_plan(tmp_path, device, place, library):
+    torch, cudf = pytest.importorskip("torch"), pytest.importorskip("cudf")
+    weights = torch.ones(2, device="cuda", dtype=torch.bfloat16, requires_grad=True)
+    found = stored_and_restored({"w": weights, "f": cudf.DataFrame({"a": [1]})}, tmp_path, device)
+    assert (found["w"].device.type, found["w"].dtype) == (place, torch.bfloat16)
+    assert found["w"].tolist() == [1, 1] and found["f"].a.sum() == 1
+    assert type(found["f"]).__module__.startswith(library)
+
+
 @pytest.mark.parametrize("value", [object(), np.array([{}]), {1}, np.ma.masked_all(2)])
 def test_what_needs_a_pickle_is_named(value):
     with pytest.raises(relight.InputError, match=r"state\['a'\]\['b'\] holds .* a pickle"):
