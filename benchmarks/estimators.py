@@ -25,7 +25,7 @@ ITERATIONS, NEIGHBORS, COMPONENTS = 50, 15, 50
 def kmeans(device, peer):
     x = blobs(10_000_000 if device == "gpu" else 500_000, 128, 1, device)
     start = to_host(x[:256]).astype(np.float64)
-    settings = {"init": start.astype(np.float32), "n_init": 1, "max_iter": ITERATIONS, "tol": 0}
+    settings = {"init": start.astype(np.float32), "n_init": 1, "max_iter": ITERATIONS, "tol": 1e-20}
 
     def kernels():
         rows, centers = KMeansRows(x, device), start

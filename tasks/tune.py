@@ -116,7 +116,7 @@ def _try(
         if known.cause not in MEMORY or not expendable:
             raise
         return trial.model_copy(update={"note": f"It ran out of memory: {known.evidence[0]}"})
-    value = engine.evaluate(model, inner, VALIDATION_FRACTION).get(metric)
+    value = engine.trial_score(model, inner, VALIDATION_FRACTION, metric)
     if not isinstance(value, float):
         return trial.model_copy(
             update={"note": f"Its {metric} is not defined on the search's rows."}

@@ -8,11 +8,14 @@ import dask
 import pytest
 
 from relight.cluster.cluster_class import shared_folder, start_cluster_class
+from relight.cluster.credentials import tls_config, write_key
+from relight.cluster.keeper import Door
 from relight.cluster.machine import Machine
 from relight.cluster.provision import provision
 from relight.cluster.spec import ClusterSpec
 from relight.cluster.ssh import lend_key
 from relight.core.errors import DiagnosedError, InputError
+from relight.core.events import Notice
 from relight.core.plan import Plan
 from relight.models.matrix import BLOCKWISE
 from relight.store.home import relight_home
@@ -88,16 +91,21 @@ def provisioned(scratch, cleanup, **cluster):
     spec = ClusterSpec(**cluster)
     plan, _ = first_plan(spec, BLOCKWISE, Machine(2, 0, False, False))
     assert "gpu" not in plan.label + plan.device
-    notices = []
+    events = []
+    key = write_key(scratch)
+    cleanup.enter_context(dask.config.set(tls_config(key)))
+    held = start_cluster_class(spec, plan, cleanup, key)
     started = provision(
         spec,
         BLOCKWISE,
         plan,
         after_fault=False,
         scratch=scratch,
-        notify=notices.append,
+        send=events.append,
         cleanup=cleanup,
+        door=Door(held.scheduler_address, "", key, None),
     )
+    notices = [each.text for each in events if isinstance(each, Notice)]
     assert notices == ["The job runs on CPUs, since no worker can use CUDA."]
     assert started.compute.plan.label == "blockwise on cpu x1 over tcp"
     return started

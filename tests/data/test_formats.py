@@ -18,12 +18,15 @@ FILES = [name for name in WRITERS if name not in ("10x", "delta", "iceberg")]
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
     """By name: the path, and the rows as the library loads them."""
-    paths = {name: tmp_path_factory.mktemp("format") / name for name in WRITERS}
-    loaded = {name: WRITERS[name](path, X)() for name, path in paths.items()}
-    return {
-        name: (paths[name], np.asarray(getattr(x, "toarray", x.copy)(), float))
-        for name, x in loaded.items()
-    }
+
+    class Saved(dict):
+        def __missing__(self, name):
+            if library := {"delta": "deltalake", "iceberg": "pyiceberg"}.get(name):
+                pytest.importorskip(library)
+            x = WRITERS[name](path := tmp_path_factory.mktemp("format") / name, X)()
+            return self.setdefault(name, (path, np.asarray(getattr(x, "toarray", x.copy)(), float)))
+
+    return Saved()
 
 
 def assert_rows(reading, expected):

@@ -186,8 +186,8 @@ def test_a_graph_killed_midway_resumes(tmp_path):
 def test_a_worker_lost_after_each_of_ten_checkpoints_costs_no_attempt(tmp_path):
     tables = {
         "data": BLOBS | {"cluster_std": 6.0},
-        "model": {"kind": "kmeans", "n_clusters": 24, "max_iter": 60, "tol": 0},
-        "recovery": {"checkpoint_every": 2},
+        "model": {"kind": "kmeans", "n_clusters": 24, "max_iter": 100, "tol": 0},
+        "recovery": {"checkpoint_every": 1, "stall_timeout": 120},
     }
     job = write_job(tmp_path / "job.toml", cluster=SMALL_SHARE | {"n_workers": 2}, **tables)
     hurt = Command("run", job, out=tmp_path / "out", env=slow_checkpoints(tmp_path))

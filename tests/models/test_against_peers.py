@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
-from sklearn.metrics import adjusted_rand_score
+from sklearn.metrics import adjusted_rand_score, silhouette_score
 from sklearn.preprocessing import StandardScaler
 
 from relight.models.kmeans.declaration import KMeansSpec
@@ -70,7 +70,11 @@ def test_kmeans(any_engine, case, tmp_path):
     assert fitted.metrics() == {
         "inertia": pytest.approx(peer.inertia_, rel=1e-4, abs=1e-9),
         "adjusted_rand": pytest.approx(adjusted_rand_score(case.y[case.used], labels)),
-    }
+    } | (
+        {"silhouette": pytest.approx(silhouette_score(case.seen, labels), abs=1e-4)}
+        if k < len(labels)
+        else {}
+    )
     means = [case.x[case.used][labels == j].mean(axis=0, dtype=np.float64) for j in range(k)]
     np.testing.assert_allclose(fitted.model.centers, means, atol=1e-4)
 

@@ -35,9 +35,9 @@ def test_it_keeps_the_contract():
     assert done.returncode == 0, done.stdout
 
 
-def test_it_trains_resumes_predicts_and_reports(job, tmp_path, prefect_url):
+def test_it_trains_outlives_a_worker_predicts_and_reports(job, tmp_path, prefect_url):
     run = Command("run", job, "--drill=kill-worker", out=tmp_path / "run", env=INSTALLED).finish()
-    assert run.causes == ["worker-lost", None] and run.result["attempts"][1]["resumed_from"] >= 1
+    assert run.causes == [None] and len(run.events("worker-lost")) == 1
     expected = np.linalg.norm(X - X.mean(axis=0), axis=1)
     np.testing.assert_allclose(run.predictions()["prediction"], expected)
     page = (run.out / "report.html").read_text()

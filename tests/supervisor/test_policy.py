@@ -10,6 +10,7 @@ from relight.core.result import Attempt
 from relight.job.file import parse_job
 from relight.job.work import open_source, work_for
 from relight.supervisor.first_plan import first_plan
+from relight.supervisor.own_code.work import Settings
 from relight.supervisor.policy import PASSING, Limits, decide
 
 GPUS = Machine(cores=16, gpus=2, has_dask_cuda=True, has_ucx=True)
@@ -74,6 +75,16 @@ def test_ladders(overrides, machine, failure, ladder):
     ]
     assert len(labels) - 1 == len(ladder), labels
     assert all(step in label for step, label in zip(ladder, labels[1:], strict=True)), labels
+
+
+def test_own_code_on_one_gpu_gets_other_nccl_settings():
+    work = Settings(name="script", cluster={"n_workers": 1}).work({})
+    diagnosis = Diagnosis(cause="nccl", evidence=[], advice="")
+    _, second, third = attempts(work, GPUS, lambda: diagnosis, stage="run")
+    assert SOCKETS in second.plan.label and (second.plan.device, third.plan.device) == (
+        "gpu",
+        "cpu",
+    )
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from prefect.states import Crashed
 from relight.cluster.processes import rotating_log
 from relight.cluster.processes.group import ProcessGroup
 from relight.cluster.workers import roster
+from relight.core.result import Result
 from relight.deployments import automations, service
 from relight.job.file import parse_job
 from relight.job.work import prepare_checkup
@@ -87,11 +88,12 @@ def test_a_live_run_that_was_presumed_dead_is_running_again(client, monkeypatch)
 
 def test_a_listener_can_neither_fail_nor_change_the_run(prefect_url, monkeypatch, capsys):
     message, heard = {"event": "cluster-up", "workers": [1]}, []
+    done = Result(name="job", status="completed", path="")
 
     def run(_, outcome):
         for _ in range(2):
             outcome.hear({**message})
-        return "done"
+        return done
 
     def on_event(event):
         heard.append(event["workers"].pop())
@@ -99,7 +101,7 @@ def test_a_listener_can_neither_fail_nor_change_the_run(prefect_url, monkeypatch
 
     monkeypatch.setattr("relight.flows.train.run", run)
     work = prepare_checkup(parse_job({"data": {"kind": "blobs"}, "model": {"kind": "kmeans"}}))
-    assert launch.launch("train", work, None, {}, on_event) == "done"
+    assert launch.launch("train", work, None, {}, on_event) == done
     assert heard == [1, 1]
     assert capsys.readouterr().err.count("ZeroDivisionError: the listener's own") == 1
 

@@ -3,6 +3,8 @@
 import os
 import time
 
+import psutil
+
 from support.runs import wait_for
 
 HOLDING = """
@@ -39,6 +41,7 @@ def kill_after_checkpoints(run, signals):
     hold = run.out.parent / "hold"
     run.await_event("checkpoint", lambda event: event["step"] > 0)
     for count, number in enumerate(signals, 1):
+        assert psutil.pid_exists(pids[0]), run.event_text()
         os.kill(pids.pop(0), number)
         sent = time.time()
         lost = run.await_event("worker-lost", lambda event, at=sent: event["time"] > at)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import dask
-from distributed import LocalCluster, Security, SpecCluster, Status
+from distributed import LocalCluster, Nanny, Security, SpecCluster, Status
 from distributed.deploy.cluster import Cluster
 
 from relight.cluster.kubernetes import kube_options
@@ -72,7 +72,12 @@ def start_cluster_class(
 
 def replenish(cluster: Any) -> None:
     """Dask forgets a worker or a batch job that stays away, and starts it again only if asked."""
-    if isinstance(cluster, SpecCluster) and cluster.worker_spec.keys() - cluster.workers.keys():
+    if not isinstance(cluster, SpecCluster):
+        return
+    for name, each in list(cluster.workers.items()):
+        if isinstance(each, Nanny) and each.status in (Status.closed, Status.failed):
+            cluster.workers.pop(name, None)
+    if cluster.worker_spec.keys() - cluster.workers.keys():
         cast(Any, cluster).loop.add_callback(cluster._correct_state)
 
 

@@ -26,6 +26,8 @@ DASK_CONFIG = {
     "distributed.scheduler.worker-ttl": None,
     "distributed.comm.timeouts.connect": "15 minutes",
     "distributed.scheduler.allowed-failures": 0,
+    # This timer goes by name, so it would close a replacement that is slow to start.
+    "distributed.deploy.lost-worker-timeout": "52 weeks",
     # Engines size their blocks to the limit. A paused worker would only look like a stall.
     "distributed.worker.memory.target": False,
     "distributed.worker.memory.spill": 0.9,

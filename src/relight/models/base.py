@@ -186,6 +186,10 @@ class Engine(ABC):
     def evaluate(self, model: Model, dataset: Dataset, test_fraction: float) -> Metrics:
         """Score any model of this kind on the held-out rows, or on all if the fraction is 0."""
 
+    def trial_score(self, model: Model, dataset: Dataset, test_fraction: float, metric: str) -> Any:
+        """One metric of the model that it has just fitted as a trial."""
+        return self.evaluate(model, dataset, test_fraction).get(metric)
+
     @abstractmethod
     def predictor(self, model: Model, dataset: Dataset, *, own_rows: bool) -> Predictor:
         """`own_rows` says that the data set is the one that the model was fitted on."""

@@ -214,7 +214,9 @@ def _ucx(failure: _Failure) -> Remedies:
 
 def _nccl(failure: _Failure) -> Remedies:
     plan = failure.plan
-    if plan.device == "gpu" and failure.engine.needs_collective(plan.n_workers):
+    # The user's own code may start NCCL for a single worker, as cuML does.
+    uses_nccl = failure.stage == "run" or failure.engine.needs_collective(plan.n_workers)
+    if plan.device == "gpu" and uses_nccl:
         yield from _other_nccl_settings(failure)
         yield from failure.without_collective()
     yield from failure.on_cpus()

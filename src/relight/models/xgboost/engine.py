@@ -41,6 +41,8 @@ from relight.store.bundle import Bundle
 VALIDATION_FRACTION = 0.1
 MOST_LOADED_AT_ONCE = 8
 TRIAL_REPORTS = 10
+WATCHED_AS = {"test-logloss": "log_loss", "test-mlogloss": "log_loss", "test-rmse": "rmse"}
+"""The metrics that a trial's last round has measured already."""
 EXPLAINING_WORK = 500
 """A tree's contributions take about this many times as long as its prediction."""
 BASE_TIMEOUT_SECONDS = 180
@@ -163,6 +165,12 @@ class XGBoostEngine(Engine):
                 return metrics
             self.compute.notify("No row was held out, so the metrics come from training rows.")
         return score(Split(0.0), "train")
+
+    def trial_score(self, model: Model, dataset: Dataset, test_fraction: float, metric: str) -> Any:
+        history = History.resumed(model.state)
+        if WATCHED_AS.get(history.metric) == metric:
+            return history.latest
+        return super().trial_score(model, dataset, test_fraction, metric)
 
     def predictor(self, model: Model, dataset: Dataset, *, own_rows: bool) -> Predictor:
         assert isinstance(model, XGBoostModel)

@@ -41,7 +41,9 @@ def _open_zarr(file: DataFile) -> Iterator[Any]:
         archive = ZipFileSystem(stream, skip_instance_cache=True)
         paths = (name.rpartition("/") for name in archive.zip.namelist())
         top = min((folder for folder, _, leaf in paths if leaf in ZARR_MARKS), key=len)
-        yield _Unpickled(zarr.open(archive.get_mapper(top), mode="r"), file)
+        absent = (FileNotFoundError, KeyError)  # Which of them depends on fsspec's version.
+        store = zarr.storage.FsspecStore.from_mapper(archive.get_mapper(top), True, absent)
+        yield _Unpickled(zarr.open(store, mode="r"), file)
 
 
 class _Unpickled:
