@@ -115,7 +115,7 @@ def assert_closed(cluster):
     client, (worker,) = cluster.compute.client, cluster.workers
     assert client.submit(os.getpid).result() == worker.pid != os.getpid()
     dashboard = client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.http_server.port)
-    ports = [urlsplit(cluster.scheduler).port, dashboard, *ports_of([worker.process()])]
+    ports = [urlsplit(client.scheduler.address).port, dashboard, *ports_of([worker.process()])]
     assert open_doors(ports) == []
     assert "PRIVATE KEY" not in " ".join(worker.process().cmdline())
 

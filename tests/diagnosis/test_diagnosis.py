@@ -89,6 +89,37 @@ def test_cause_of_a_log_among_harmless_lines(cause, lines):
     assert diagnose_text("\n".join([CHATTER, *lines, CHATTER])).cause == cause
 
 
+@pytest.mark.parametrize(
+    ("line", "cause", "advice"),
+    [
+        (
+            "*** JOB 7 ON n1 CANCELLED AT 2026-01-01 DUE TO TIME LIMIT ***",
+            "worker-lost",
+            "walltime",
+        ),
+        ("=>> PBS: job killed: walltime 61 exceeded limit 60", "worker-lost", "walltime"),
+        ("=>> PBS: job killed: mem 9gb exceeded limit 8gb", "host-memory", "Raise memory"),
+        (
+            "*** JOB 7 ON n1 CANCELLED AT 2026-01-01 DUE TO PREEMPTION ***",
+            "worker-lost",
+            "taken away",
+        ),
+        ("*** JOB 7 ON n1 CANCELLED AT 2026-01-01 ***", "worker-lost", "was cancelled"),
+        ("sbatch: error: Invalid qos specification", "environment", "queue refused"),
+        ("sbatch: error: Unable to contact slurm controller", "network", "scontrol ping"),
+        ("FileNotFoundError: No such file or directory: 'qsub'", "environment", "PATH"),
+        ("FileNotFoundError: No such file or directory: 'model.bin'", "input", "is not there"),
+        ('Back-off pulling image "relight:1"', "environment", "pull secret"),
+        ("The node was low on resource: ephemeral-storage.", "environment", "out of disk"),
+        ("OSError: [Errno 16] Please reduce your request rate.", "network", "overloaded"),
+        ("PermissionError: The provided token has expired.", "environment", "credentials"),
+    ],
+)
+def test_the_advice_fits(line, cause, advice):
+    found = diagnose_text("\n".join([CHATTER, line, CLOSED, KILLED * ("job" in line.lower())]))
+    assert found.cause == cause and advice in found.advice
+
+
 def test_every_phrase_can_match():
     pieces = [piece for each in SIGNATURES for pattern in each.patterns for piece in pattern]
     assert [piece for piece in pieces if not piece or piece != piece.lower()] == []

@@ -153,6 +153,49 @@ def test_shuffled_labels_are_rejected(night, task):
     assert (gate["promoted"], "guessing" in gate["reason"]) == (False, True)
 
 
+def test_a_night_that_lacks_most_of_its_rows_is_held(night):
+    table, _ = points(2000)
+    night(table, KMEANS)
+    gate = night(table.head(200), KMEANS, day=2, promotion__tolerance=9)
+    assert not gate["promoted"] and "10% of the champion's 2,000" in gate["reason"]
+    settings = {"promotion__tolerance": 9, "promotion__min_rows_share": 0.05}
+    assert night(table.head(200), KMEANS, day=3, **settings)["promoted"]
+
+
+def test_the_calendar_does_not_drift_and_a_search_goes_on_from_the_champion(night, tmp_path):
+    def sales(month):
+        table, _ = points(900)
+        when = pd.Timestamp(2030, month, 1) + pd.to_timedelta(np.arange(900) % 48, "h")
+        return table.assign(when=when, y=table.a + when.hour)
+
+    settings = {"data__target": "y", "data__time": "when", "tune__trials": 3}
+    settings["tune__space"] = {"rounds": {"low": 2, "high": 40}}
+    first = night(sales(1), XGBOOST, **settings)
+    rounds = relight.load_model("m@1").spec.rounds
+    second = night(sales(5), XGBOOST, day=2, **settings | {"tune__trials": 1})
+    assert first["promoted"] and relight.load_model("m@2").spec.rounds == rounds != 5
+    assert second["champion"] and not any(each["drifted"] for each in second["drift"])
+
+
+def test_a_change_to_prepare_retrains_and_mlflow_runs_it_only_if_trusted(
+    night, home, tmp_path, monkeypatch
+):
+    import mlflow
+
+    table, _ = points()
+    settings = {"data__target": "y", "data__prepare": f"{tmp_path}/own.py:prepare"}
+    for version, factor in enumerate((2, 3), 1):
+        (tmp_path / "own.py").write_text(f"def prepare(f): return f.assign(d={factor} * f.a * f.b)")
+        assert night(table.assign(y=table.a * table.b), XGBOOST, **settings)["version"] == version
+    (tmp_path / "own.py").unlink()
+    expected = relight.load_model("m@2", trust_code=True).predict(table)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{home}/registry/mlflow.db")
+    with pytest.raises(Exception, match="trust"):
+        mlflow.pyfunc.load_model("models:/m/2").predict(table)
+    trusted = mlflow.pyfunc.load_model("models:/m/2", model_config={"trust_code": True})
+    assert trusted.predict(table).equals(expected)
+
+
 def test_what_keeps_a_champion_in_place(night):
     table, _ = points()
     night(table, KMEANS, day=5)

@@ -32,6 +32,21 @@ def trips(folder):
     return folder / "trips.csv"
 
 
+def taxis(folder):
+    """The columns of the file that the guide uses. Only tips by card are recorded."""
+    rng, rows = np.random.default_rng(0), 3000
+    start = pd.Timestamp("2019-03-01") + pd.to_timedelta(rng.integers(31 * 24, size=rows), "h")
+    minutes, payment = rng.integers(2, 60, rows), rng.choice(["cash", "credit card", None], rows)
+    table = pd.DataFrame({"pickup": start, "dropoff": start + pd.to_timedelta(minutes, "min")})
+    table["passengers"], table["fare"] = (
+        rng.integers(5, size=rows),
+        rng.exponential(9, rows).round(2),
+    )
+    table["tip"] = ((payment == "credit card") * (minutes / 10 + rng.random(rows))).round(2)
+    table["total"], table["payment"] = table["fare"] + table["tip"], payment
+    table.to_csv(folder / "taxis.csv", index=False)
+
+
 def far_clusters(folder):
     """Fifteen clusters far from the origin. Returns their inertia too."""
     rng, label = np.random.default_rng(0), np.arange(5000) % 15

@@ -4,6 +4,7 @@ Run it as a module, with its scratch folder. It closes the cluster on SIGTERM, w
 sends if the supervisor is killed.
 """
 
+import atexit
 import os
 import pickle
 import signal
@@ -110,4 +111,5 @@ if __name__ == "__main__":
     signal.signal(signal.SIGTERM, _leave)
     with suppress(SystemExit):
         keep(Path(sys.argv[1]))
+    atexit._run_exitfuncs()  # Only these close a cluster that was still starting.
     os._exit(0)

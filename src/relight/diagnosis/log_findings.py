@@ -9,6 +9,7 @@ from relight.core.redact import redact
 from relight.diagnosis.log_lines import candidate_lines
 from relight.diagnosis.signatures import Signature
 from relight.diagnosis.signatures_comms import NCCL, NETWORK, NETWORK_ADVICE, UCX
+from relight.diagnosis.signatures_platforms import KUBERNETES, QUEUES, STORES
 from relight.diagnosis.signatures_process import (
     GPU,
     MEMORY,
@@ -18,7 +19,19 @@ from relight.diagnosis.signatures_process import (
 )
 from relight.diagnosis.signatures_setup import BUGS, ENVIRONMENT, INPUT, UNKNOWN_ADVICE
 
-SIGNATURES = (*NCCL, *UCX, *MEMORY, *GPU, *ENVIRONMENT, *INPUT, *NETWORK, *PROCESS, *BUGS)
+_PLATFORMS = (*QUEUES, *KUBERNETES, *STORES)
+SIGNATURES = (
+    *NCCL,
+    *UCX,
+    *_PLATFORMS,
+    *MEMORY,
+    *GPU,
+    *ENVIRONMENT,
+    *INPUT,
+    *NETWORK,
+    *PROCESS,
+    *BUGS,
+)
 MOST_LINES = 5
 _LONGEST_QUOTE = 400
 _CHATTER = re.compile(r"nccl info|[a-z]warning: |warnings\.warn")

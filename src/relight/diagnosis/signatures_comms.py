@@ -213,17 +213,12 @@ NETWORK = (
     ),
     Signature(
         "network",
-        Rank.FAILURE,
-        "SLURM's controller did not answer. Check it with `scontrol ping`.",
-        "unable to contact slurm controller | socket timed out on send/recv operation",
-    ),
-    Signature(
-        "network",
         Rank.SYMPTOM,
         NETWORK_ADVICE,
         """timed out trying to connect | timed out during handshake | connection timed out
         failed to bootstrap the communication group | failed to connect to | poll timeout
-        could not connect to the endpoint | connecttimeouterror | timed out while connecting""",
+        could not connect to the endpoint | connecttimeouterror | timed out while connecting
+        timed out connecting""",
         unless="nccl|ucx",
     ),
     Signature(

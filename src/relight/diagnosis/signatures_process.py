@@ -50,7 +50,8 @@ MEMORY = (
         exceeded memory limit*rmm | rmm*exceeded memory limit | cupy*outofmemoryerror
         not enough room to grow | out of device memory | couldn't find any device memory to spill
         exceeds the maximum pool size | failed to alloc*gpu memory | cudamalloc*failed
-        cudnn_status_alloc_failed | .hpp*out_of_memory | nvmlerror_memory""",
+        cudnn_status_alloc_failed | .hpp*out_of_memory | nvmlerror_memory
+        outofmemoryerror: out of memory to allocate""",
         unless="illegal|launch ?failure|insufficient ?driver|no ?device|ecc ?(error|unc)|assert",
     ),
     Signature(
@@ -141,8 +142,8 @@ PROCESS = (
         WORKER_LOST_ADVICE,
         """killedworker | was killed by | nanny*restarting worker | ^restarting worker$
         workers died while | worker process died unexpectedly | sigkill | ^killed$ | exit code 137
-        exited with status 137 | exit code -9 | status code: -9 | due to preemption
-        due to time limit | due to node failure | terminatedworkererror | brokenprocesspool
+        exited with status 137 | exit code -9 | status code: -9
+        terminatedworkererror | brokenprocesspool
         marked as failed because*workers died | the kernel appears to have died
         illegal instruction (core | process*unexpectedly exited | pod*was evicted""",
         unless="signal (15|2)\\b",

@@ -21,6 +21,7 @@ _OPTIONAL = (
     "bokeh|jupyter|optional|falling back|ucx +(debug|diag)|libnccl-|libibverbs|dso_loader"
     r"|- (info|debug) -|\[(info|debug)\]|^\n(info|debug)\b"
 )
+_NOT_DATA = r"dask-(worker|scratch)-space|/proc/|/sys/|/dev/|\.so\b|\.lock|nvidia-smi|nvcc|/mp-"
 
 ENVIRONMENT = (
     Signature(
@@ -61,7 +62,8 @@ ENVIRONMENT = (
         unsupportedcudaerror | not compiled with gpu support | not compiled with nccl
         not compiled with cuda | nvrtc_error_builtin_operation_failure | failed to load nccl
         invalid value for --gpu-architecture | failed to find cuda headers | nvjitlinkerror
-        failed to auto-detect cuda root | dynamiclibnotfounderror""",
+        failed to auto-detect cuda root | dynamiclibnotfounderror | ptxas*unsupported .version
+        ptxas*fatal*is not defined for option | nvvmsupporterror | libnvvm cannot be found""",
     ),
     Signature(
         "environment",
@@ -130,9 +132,10 @@ ENVIRONMENT = (
     Signature(
         "environment",
         Rank.SYMPTOM,
-        "A file or bucket may not be used. Give every worker's user the permission or credentials.",
+        "Access was refused. Give the user of every process the permission or the credentials.",
         """permissionerror | read-only file system | nocredentialserror | accessdenied
-        unable to locate credentials""",
+        unable to locate credentials | 403 forbidden | 403, message= | 401 unauthorized
+        401, message= | httperror: 403 | httperror: 401 | http status 403 | oserror: forbidden""",
     ),
     Signature(
         "environment",
@@ -188,13 +191,22 @@ INPUT = (
     Signature(
         "input",
         Rank.SYMPTOM,
-        "An input file is missing or damaged. Check data.path, and that every worker sees the same "
-        "whole files.",
+        "A file or bucket is not there. Check the path in the message. On a cluster, use an "
+        "absolute path that every worker can reach.",
+        """filenotfounderror | nosuchbucket | nosuchkey | resolved to no files
+        the specified bucket does not exist | the specified key does not exist | no such object:
+        aws error no_such_ | aws error resource_not_found | (404) when calling""",
+        unless=_NOT_DATA,
+    ),
+    Signature(
+        "input",
+        Rank.SYMPTOM,
+        "An input file is damaged, or is not in the format that was expected. Check that it was "
+        "written to its end, and data.format.",
         """parquet magic bytes not found | error tokenizing data | csv parse error | parsererror
         emptydataerror | parquet file size is | couldn't deserialize thrift | unicodedecodeerror
-        file signature not found | corrupted header or footer | resolved to no files
-        filenotfounderror | nosuchbucket | nosuchkey | arrowinvalid | truncated file""",
-        unless=r"dask-(worker|scratch)-space|/proc/|/sys/|/dev/|\.so\b|\.lock|nvidia-smi|nvcc|/mp-",
+        file signature not found | corrupted header or footer
+        arrowinvalid | truncated file""",
     ),
 )
 

@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 
+import dask.array as da
 import numpy as np
 import pytest
 from distributed import get_client
@@ -119,6 +120,40 @@ def test_in_another_flow_quiet_work_is_spared_and_persisted_tasks_run_once(tmp_p
     assert flow(lambda: inner() + 1, name="outer")() == 2
     assert calls.read_text() == "submitted called "
     assert attempts(tmp_path / "run") == [("worker-lost", None), (None, 1)]
+
+
+def test_an_estimator_resumes_by_itself(tmp_path):
+    rows = np.random.default_rng(0).normal(size=(20_000, 8))
+    settings = {"n_clusters": 20, "max_iter": 40, "tol": 0, "random_state": 0}
+
+    @relight.supervised(
+        cluster=ONE_CPU,
+        recovery={"checkpoint_every": 5},
+        output={"path": str(tmp_path / "run")},
+        drill="kill-worker",
+    )
+    def centers():
+        return relight.KMeans(**settings).fit(da.from_array(rows, (5000, 8))).cluster_centers_
+
+    np.testing.assert_allclose(centers(), relight.KMeans(**settings).fit(rows).cluster_centers_)
+    (cause, _), (_, resumed_from) = attempts(tmp_path / "run")
+    assert cause == "worker-lost" and resumed_from >= 5
+
+
+NOTEBOOK = """
+from jupyter_client.manager import run_kernel
+
+cells = ["import relight, distributed\\nBASE = 40", CELL, "print(answer(2))"]
+with run_kernel() as kernel:
+    for cell in cells:
+        assert kernel.execute_interactive(cell)["content"]["status"] == "ok"
+"""
+
+
+def test_it_works_in_a_notebooks_kernel(tmp_path):
+    cell = f"""@relight.supervised(cluster={ONE_CPU})
+def answer(n): return distributed.get_client().submit(lambda: BASE + n).result()"""
+    assert python(f"CELL = {cell!r}{NOTEBOOK}", tmp_path).split()[-1] == "42"
 
 
 def test_the_manuals_function_runs_as_a_script_and_as_a_deployment(tmp_path):

@@ -86,7 +86,7 @@ class Sums(NamedTuple):
         if not self.rankings:
             # A constant target has no variance to explain; this is scikit-learn's convention.
             r2 = 1 - self.loss / self.spread if self.spread else float(loss == 0)
-            return {"r2": r2, "rmse": math.sqrt(loss), "mae": other}
+            return {"r2": float(r2), "rmse": math.sqrt(loss), "mae": other}
         metrics: Metrics = {"accuracy": other, "log_loss": loss}
         if defined := [each for each in self.rankings if each.is_defined]:
             for name in ("roc_auc", "average_precision"):
