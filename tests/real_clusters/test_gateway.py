@@ -14,6 +14,8 @@ pytestmark = pytest.mark.clusters
 URL = "http://127.0.0.1:8000"
 CONFIGURATION = f"""
 c.DaskGateway.backend_class = "dask_gateway_server.backends.local.UnsafeLocalBackend"
+c.ClusterConfig.scheduler_cmd = ["dask", "scheduler"]
+c.ClusterConfig.worker_cmd = ["dask", "worker"]
 c.Proxy.address = "{URL.removeprefix("http://")}"
 c.ClusterConfig.environment = {{"PATH": "{Path(sys.executable).parent}:/usr/bin:/bin"}}
 """

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.kubernetes import Kubelet, control_plane, kubectl, listed
+from support.kubernetes import DNS, Kubelet, control_plane, kubectl, listed
 from support.runs import assert_same_but_for_rounding, wait_for
 
 pytestmark = [pytest.mark.clusters, pytest.mark.usefixtures("kubernetes")]
@@ -29,8 +29,7 @@ def kubelet(tmp_path, prefect_url):
 
 
 def on_kubernetes(**cluster):
-    options = {"image": "relight", "scheduler_service_type": "NodePort"}
-    options["resources"] = {"limits": {"memory": "2Gi"}}
+    options = {"image": "relight", "resources": {"limits": {"memory": "2Gi"}}}
     return {"cluster_class": "dask_kubernetes.operator.KubeCluster", "options": options, **cluster}
 
 
@@ -42,7 +41,7 @@ def await_clean_up():
 
 
 def test_a_deleted_pod_is_replaced_and_the_run_cleans_up(start, kubelet, clean):
-    run = start(on_kubernetes(), pace=1)
+    run = start(on_kubernetes(), pace=1, site=DNS)
     run.await_event("checkpoint", lambda event: event["step"] >= 2)
     first, _ = listed("pods", WORKERS)
     kubectl("delete", "pod", first["metadata"]["name"])

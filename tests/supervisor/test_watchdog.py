@@ -74,5 +74,7 @@ def test_a_driver_that_waits_for_its_cluster_is_not_frozen_unless_stopped():
     dog.enter("provision", 0)
     dog.see_driver(0, 1)
     assert dog.verdict(100) is None
-    dog.see_stopped(True, 100)
-    assert dog.verdict(113).cause == "stall"
+    dog.see_stopped({"one"}, 100)
+    dog.see_stopped({"another"}, 110)
+    assert dog.verdict(120) is None
+    assert dog.verdict(123).cause == "stall"

@@ -1,11 +1,11 @@
 """A real Kubernetes API server, its controllers and Dask's operator, with no containers.
 
-A stand-in for the kubelet runs each pod's command as a process on loopback.
+A stand-in for the kubelet runs each pod's command as a process on loopback, and one for the
+cluster's DNS leads every service's name there.
 """
 
 import json
 import os
-import shlex
 import sys
 import threading
 from contextlib import ExitStack, contextmanager
@@ -17,14 +17,20 @@ from support.daemons import daemon, output_of
 from support.runs import wait_for
 
 SERVER, TOKEN = "https://127.0.0.1:6443", "for-these-tests"
-NODE = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": "here"}}
-NODE["status"] = {"addresses": [{"type": "InternalIP", "address": "127.0.0.1"}]}
+DNS = """
+import socket
+
+plain = socket.getaddrinfo
+socket.getaddrinfo = lambda host, *more, **options: plain(
+    "127.0.0.1" if "-scheduler." in str(host) else host, *more, **options
+)
+"""
 CONTROLLERS = "deployment,replicaset,garbagecollector,serviceaccount"
 READY = [{"type": each, "status": "True"} for each in ("Ready", "ContainersReady")]
 
 
-def kubectl(*arguments, given=None):
-    return output_of("kubectl", *arguments, input=given and json.dumps(given))
+def kubectl(*arguments):
+    return output_of("kubectl", *arguments)
 
 
 def listed(kinds, *flags):
@@ -57,14 +63,21 @@ def control_plane(folder):
         wait_for(lambda: kubectl("get", "namespace", "default"), "the API server", interval=0.5)
         package = Path(find_spec("dask_kubernetes").origin).parent
         assert kubectl("create", "-f", next(package.glob("operator/deployment/helm/*/crds")))
-        assert kubectl("create", "-f", "-", given=NODE)
         assert kubectl("wait", "--for=condition=established", "crd", "--all")
         flags = [f"--kubeconfig={folder}/config", f"--controllers={CONTROLLERS}"]
         flags += ["--leader-elect=false", "--secure-port=0"]
         stack.enter_context(daemon(folder, "kube-controller-manager", *flags))
         operator = ["run", "-m", "dask_kubernetes.operator.controller", "--standalone", "-A"]
-        stack.enter_context(daemon(folder, Path(sys.executable).with_name("kopf"), *operator))
+        stack.enter_context(
+            daemon(folder, Path(sys.executable).with_name("kopf"), *operator, env=with_dns(folder))
+        )
         yield
+
+
+def with_dns(folder):
+    (folder / "dns").mkdir(exist_ok=True)
+    (folder / "dns/sitecustomize.py").write_text(DNS)
+    return os.environ | {"PYTHONPATH": str(folder / "dns")}
 
 
 class Kubelet(threading.Thread):
@@ -73,7 +86,7 @@ class Kubelet(threading.Thread):
         self.folder, self.running, self.done = folder, {}, threading.Event()
 
     def run(self):
-        while not self.done.wait(1):
+        while not self.done.wait(2):
             pods = {pod["metadata"]["name"]: pod for pod in listed("pods")}
             for name in self.running.keys() - pods.keys():
                 self.running.pop(name).close()
@@ -83,24 +96,17 @@ class Kubelet(threading.Thread):
             each.close()
 
     def _start(self, name, pod):
-        owner = pod["metadata"]["labels"]["dask.org/cluster-name"]
-        if not (services := listed("services", f"--selector=dask.org/cluster-name={owner}")):
-            return
-        comm, dashboard = (each["nodePort"] for each in services[0]["spec"]["ports"])
         (container,) = pod["spec"]["containers"]
         env = {each["name"]: each["value"] for each in container.get("env", ())}
-        line = shlex.join(container["args"]).replace(
-            "$(DASK_WORKER_NAME)", env.get("DASK_WORKER_NAME", "")
-        )
+        given = {f"$({key})": value for key, value in env.items()}
+        program, *arguments = (given.get(each, each) for each in container["args"])
         # Pods would each have an address. Of an option that is given twice, the last counts.
-        if container["name"] == "scheduler":
-            line += f" --host 127.0.0.1 --port {comm} --dashboard-address 127.0.0.1:{dashboard}"
-        else:
-            line += " --host 127.0.0.1 --dashboard-address 127.0.0.1:0"
-            env["DASK_SCHEDULER_ADDRESS"] = f"tcp://127.0.0.1:{comm}"
-        program, *arguments = shlex.split(line)
+        port = 8787 if container["name"] == "scheduler" else 0
+        arguments += ["--host", "127.0.0.1", "--dashboard-address", f"127.0.0.1:{port}"]
         command = Path(sys.executable).with_name(program), *arguments
         self.running[name] = ExitStack()
-        self.running[name].enter_context(daemon(self.folder, *command, env=os.environ | env))
+        self.running[name].enter_context(
+            daemon(self.folder, *command, env=with_dns(self.folder) | env)
+        )
         status = json.dumps({"status": {"phase": "Running", "conditions": READY}})
         kubectl("patch", "pod", name, "--subresource=status", "--type=merge", "--patch", status)

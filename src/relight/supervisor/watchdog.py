@@ -5,6 +5,7 @@ GIL does not. So the watchdog asks whether work gets finished, and whether anyth
 """
 
 import math
+from collections.abc import Hashable, Set
 
 from pydantic import BaseModel
 
@@ -73,6 +74,7 @@ class Watchdog:
         self._remote_files, self._own_code = remote_files, own_code
         self._pulse = Pulse()
         self._since: dict[str, float] = {}
+        self._stopped: dict[Hashable, float] = {}
         self.enter("start", now)
 
     def enter(self, stage: str, now: float) -> None:
@@ -116,9 +118,9 @@ class Watchdog:
     def see_activity(self, now: float) -> None:
         self._busy_at = now
 
-    def see_stopped(self, any_stopped: bool, now: float) -> None:
-        """Whether a signal has stopped a process of the attempt, which shows in any stage."""
-        self._track("stopped", any_stopped, now)
+    def see_stopped(self, stopped: Set[Hashable], now: float) -> None:
+        """The processes that a signal has stopped, which shows in any stage."""
+        self._stopped = {each: self._stopped.get(each, now) for each in stopped}
 
     def verdict(self, now: float) -> Diagnosis | None:
         return self._lost() or self._frozen(now) or self._late(now)
@@ -161,7 +163,7 @@ class Watchdog:
                 f"Worker {', '.join(frozen)} is frozen: no CPU and no heartbeat for {limit:.0f} s."
             )
             return observation("stall", seen, frozen)
-        if self._held_for("stopped", now) > 1.5 * limit:
+        if now - min(self._stopped.values(), default=now) > 1.5 * limit:
             return observation("stall", f"A process of the attempt was stopped in {self._stage}.")
         if self._held_for("unrunnable", now) > UNRUNNABLE_SECONDS:
             count = self._pulse.unrunnable

@@ -102,12 +102,14 @@ class ProcessGroup:
     def members(self) -> list[int]:
         return guard.members(self.guard.group) if self.guard.group else []
 
-    def any_stopped(self) -> bool:
+    def stopped(self) -> set[tuple[int, int]]:
+        """Each stopped member's id, with a count that changes whenever it gets to run."""
+        found = set()
         for pid in self.members():
             with suppress(psutil.Error):
-                if psutil.Process(pid).status() == psutil.STATUS_STOPPED:
-                    return True
-        return False
+                if (process := psutil.Process(pid)).status() == psutil.STATUS_STOPPED:
+                    found.add((pid, sum(process.num_ctx_switches())))
+        return found
 
     def signal(self, pid: int, number: int) -> None:
         """Signal a process, but only if it belongs to this group."""

@@ -213,7 +213,7 @@ class _Watch:
                 self._watchdog.see_activity(now)
         if now - self._searched_at >= SEARCH_SECONDS:
             self._searched_at = now
-            self._watchdog.see_stopped(self._group.any_stopped(), now)
+            self._watchdog.see_stopped(self._group.stopped(), now)
 
     def _hear(self, event: Event, now: float) -> None:
         match event:
