@@ -22,6 +22,7 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -80,14 +81,14 @@ class OnStore(Command):
         return read_predictions(self.copy)
 
 
-def start(folder, kind, device, store=None):
+def start(folder, kind, device, store=None, **cluster):
     folder.mkdir(exist_ok=True)
     rows, parameters = JOBS[kind]
     job = write_job(
         folder / "job.toml",
         data=BLOBS | {"n_samples": rows},
         model={"kind": kind, **parameters},
-        cluster=cluster_for(kind, device),
+        cluster=cluster_for(kind, device) | cluster,
         recovery={"checkpoint_every": 5},
         output={"chunk_rows": rows // 24},
     )
@@ -211,6 +212,7 @@ def judge(runs, clean, may_restart):
         found.append("left Running")
     if not may_restart and last.causes != [None]:
         found.append("needless restarts")
+    clean = clean(last.result["attempts"][-1]["plan"]["n_workers"])
     try:
         table = last.predictions()
     except AssertionError:
@@ -226,6 +228,12 @@ def campaign(root, options, s3_port):
         run = start(root / kind, kind, device).finish()
         clean[kind], seconds[kind] = run.predictions(), stage_seconds(run)
 
+    # XGBoost's bins, and so its trees, depend on how many workers share the rows.
+    alone = start(root / "alone", "xgboost", device, n_workers=1).finish().predictions()
+
+    def expected(kind, workers):
+        return alone if (kind, workers) == ("xgboost", 1) else clean[kind]
+
     def one(seed, faulty):
         kind, folder = list(JOBS)[seed % len(JOBS)], root / f"{seed}-{faulty}"
         runs, fired, rng = [], [], random.Random(seed)
@@ -235,7 +243,7 @@ def campaign(root, options, s3_port):
                 runs, fired = suffer(folder, kind, device, rng, seconds[kind], store)
             runs = runs or [start(folder, kind, device)]
             harmed = any(action not in ("starve", "outage") for action, *_ in fired)
-            found = judge(runs, clean[kind], may_restart=harmed)
+            found = judge(runs, partial(expected, kind), may_restart=harmed)
         faults = ", ".join("{} {} in {}".format(*each) for each in fired) or "no fault"
         print(f"{seed} {kind}: {faults}:", found or f"ok {runs[-1].causes}", flush=True)
         if not found:

@@ -17,6 +17,7 @@ from relight.data.spec import BlobsData, FilesData
 from relight.job.file import parse_job
 from relight.job.nightly_spec import PromotionSpec, ScheduleSpec
 from relight.job.spec import OutputSpec
+from relight.job.tune_spec import TuneSpec
 from relight.models.catalog import DECLARATIONS
 from relight.supervisor.spec import RecoverySpec
 from support.machine import ROOT
@@ -66,6 +67,18 @@ def test_the_python_api(tmp_path, prefect_url):
     assert model.predict(model.centers)["prediction"].tolist() == [0, 1, 2, 3, 4]
 
 
+def test_the_estimators_pipeline(tmp_path):
+    assert python(*blocks("docs/estimators.md", "python"), tmp_path) == "10\n"
+
+
+def test_scoring_with_a_class(tmp_path, prefect_url):
+    (tmp_path / "scores.py").write_text(*blocks("docs/scoring.md", "python"))
+    (tmp_path / "texts.csv").write_text("number,text\n1,a tree\n2,two trees\n")
+    shell(*blocks("docs/scoring.md", "sh"), tmp_path)
+    found = read_predictions(tmp_path / "runs/lengths")
+    assert found[["text", "length"]].to_numpy().tolist() == [["a tree", 7], ["two trees", 10]]
+
+
 def test_every_job_parses():
     jobs = [tomllib.loads(text) for page in PAGES for text in blocks(page, "toml")]
     assert len(jobs) >= 7
@@ -75,7 +88,7 @@ def test_every_job_parses():
 
 def test_every_command_parses():
     scripts = "".join(text for page in PAGES for text in blocks(page, "sh", "console"))
-    commands = re.findall(r"^(?:\$ |uv run )?relight (.*)", scripts, re.M)
+    commands = re.findall(r"^(?:\$ |uv run )?relight (.*)", scripts.replace("\\\n", ""), re.M)
     assert len(commands) >= 12
     for command in commands:
         assert build_parser().parse_args(shlex.split(command, comments=True)).handler
@@ -84,7 +97,7 @@ def test_every_command_parses():
 def test_every_key_of_a_job_is_described():
     specs = [each.spec for each in DECLARATIONS.values()]
     tables = [relight.Job, BlobsData, FilesData, ClusterSpec, TLSSpec, RecoverySpec, OutputSpec]
-    tables += [ScheduleSpec, PromotionSpec, *specs]
+    tables += [TuneSpec, ScheduleSpec, PromotionSpec, *specs]
     keys = {key for table in tables for key in table.model_fields}
     assert [key for key in keys if not re.search(rf"[`.\[]{key}[`\] ]|\b{key} = ", MANUAL)] == []
 

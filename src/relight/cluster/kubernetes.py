@@ -43,6 +43,8 @@ def kube_options(given: dict[str, Any], n_workers: int | None, *, on_gpus: bool)
             GPU, resources.get("requests", {}).get(GPU, 1)
         )
         command = command or "dask cuda worker"
+    for kind, amounts in resources.items():  # The operator's definitions take no numbers.
+        resources[kind] = {name: str(amount) for name, amount in amounts.items()}
     program, *arguments = (command or "dask worker").split()
     # Two runs must not share a cluster, nor one attach to what another is deleting.
     name = f"{options.pop('name', 'relight')[:20]}-{uuid.uuid4().hex[:8]}"

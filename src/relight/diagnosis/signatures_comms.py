@@ -240,7 +240,7 @@ NETWORK = (
         Rank.HINT,
         NETWORK_ADVICE,
         "couldn't detect a suitable ip address",
-        only_if="name resolution|not known",
+        only_if="name resolution|not known|defaulting to '127",
         in_warnings=True,
     ),
 )

@@ -50,7 +50,8 @@ QUEUES = (
         """batch job submission failed | sbatch: error | sbatch: unrecognized option
         sbatch: invalid option | srun: error: unable to allocate resources | salloc: error
         invalid generic resource | violates accounting/qos policy | invalid partition
-        ^qsub: | unable to run job: | request aborted by esub | job not submitted
+        ^qsub: | qsub: job | qsub: would exceed | unable to run job:
+        request aborted by esub | job not submitted
         no suitable queues | could not parse job id from submission command
         unable to initialize environment because of error | error closing pipe to qsub
         command exited with non-zero exit code*bsub | command exited with non-zero exit code*qsub
@@ -103,7 +104,8 @@ KUBERNETES = (
         "and check the namespace's quota and KUBECONFIG.",
         """is forbidden: | exceeded quota | admission webhook*denied | apiexception: (403)
         apiexception: (401) | apiexception: (422) | invalid kube-config file
-        unable to find valid credentials | service host/port is not set""",
+        unable to find valid credentials | service host/port is not set
+        service token file does not exist | daskcluster*is invalid: | pod*is invalid: spec""",
         lasting=True,
     ),
     Signature(

@@ -94,7 +94,8 @@ GPU = (
         unspecified launch failure | cuda_error_launch_failed | device-side assert | cudaerrorassert
         cudaerrormisalignedaddress | cuda_error_misaligned | cuda*misaligned address
         cudaerrorlaunchtimeout | cuda_error_launch_timeout | the launch timed out
-        an illegal instruction was encountered""",
+        an illegal instruction was encountered | cudaapierror: [700] | cudaapierror: [702]
+        cudaapierror: [71""",
     ),
     Signature(
         "gpu-fault",

@@ -29,7 +29,7 @@ ENVIRONMENT = (
         Rank.ROOT,
         "A disk is full. Free space or raise the quota where the output and Dask's temporary "
         "folder (DASK_TEMPORARY_DIRECTORY) are, and run the same command to resume.",
-        "no space left on device | disk quota exceeded | database or disk is full",
+        "no space left on device | disk quota exceeded | database or disk is full | jobfs quota",
         unless="nccl|ucx|shm|inotify",
         lasting=True,
     ),
@@ -48,7 +48,8 @@ ENVIRONMENT = (
         cuda driver is a stub | cudaerrorstublibrary | driver on your system is too old
         cudaerrorcallrequiresnewerdriver | no gpus available | must have at least one device
         cuda_error_stub_library | cudaapierror: [34] | failed to load cuda driver
-        libcuda.so*cannot open | libnvidia-ml.so*cannot open""",
+        libcuda.so*cannot open | could not open libcuda.so
+        libnvidia-ml.so*cannot open""",
         unless=_OPTIONAL,
     ),
     Signature(
