@@ -2,12 +2,14 @@
 
     python benchmarks/estimators.py gpu|cpu
 
-The peer is cuML on a GPU and scikit-learn on CPUs. The exit code is 1 if an answer differs.
+The peer is cuML on a GPU, where it is installed, and scikit-learn on CPUs.
+The exit code is 1 if an answer differs.
 """
 
 import importlib
 import sys
 import time
+from importlib.util import find_spec
 
 import numpy as np
 from cases import blobs
@@ -43,13 +45,14 @@ def kmeans(device, peer):
 
 def pca(device, peer):
     x = blobs(*((1_000_000, 4000) if device == "gpu" else (200_000, 1000)), 20, device)
-    estimators = {
-        "Relight": relight.PCA(COMPONENTS, device=device),
-        "peer": peer("decomposition").PCA(n_components=COMPONENTS),
-    }
-    calls = {name: lambda e=e: e.fit(x).explained_variance_.sum() for name, e in estimators.items()}
-    return x.shape, calls | {
-        "kernels": lambda: top_eigenpairs(moments(x, device).scatter / len(x), COMPONENTS)[0].sum()
+
+    def variance(estimator):
+        return estimator.fit(x).explained_variance_.sum()
+
+    return x.shape, {
+        "Relight": lambda: variance(relight.PCA(COMPONENTS, device=device)),
+        "kernels": lambda: top_eigenpairs(moments(x, device).scatter / len(x), COMPONENTS)[0].sum(),
+        "peer": lambda: variance(peer("decomposition").PCA(n_components=COMPONENTS)),
     }
 
 
@@ -98,6 +101,8 @@ def main(device):
     agree = True
     for case in (kmeans, pca, neighbours, boosting):
         shape, calls = case(device, peer)
+        if device == "gpu" and not find_spec("cuml"):
+            calls.pop("peer", None)
         seconds, answers = median_times(calls, device, time.perf_counter)
         error = max(abs(float(each) / float(answers["Relight"]) - 1) for each in answers.values())
         times = ", ".join(f"{name} {each:.3f} s" for name, each in seconds.items())

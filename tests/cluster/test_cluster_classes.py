@@ -21,6 +21,7 @@ from relight.models.matrix import BLOCKWISE
 from relight.store.home import relight_home
 from relight.supervisor.first_plan import first_plan
 from support.clusters import LOOPBACK
+from support.runs import Command, write_job
 from support.ssh import ssh_server
 from support.stranger import open_doors, ports_of
 
@@ -133,6 +134,19 @@ def test_a_queues_cluster_is_closed(commands, tmp_path):
         assert_closed(
             provisioned(tmp_path, cleanup, cluster_class=name, n_workers=1, options=options)
         )
+
+
+@pytest.mark.gpu
+def test_a_queues_job_starts_a_dask_cuda_worker(commands, tmp_path, prefect_url):
+    commands(sbatch='setsid sh "$1" > job.log 2>&1 & echo $!; sleep 1', scancel="kill -9 -$1")
+    options = {"cores": 8, "memory": "8GB", "scheduler_options": LOOPBACK}
+    options["worker_extra_args"] = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0"]
+    cluster = {"cluster_class": "dask_jobqueue.SLURMCluster", "n_workers": 1, "device": "gpu"}
+    tables = {"data": {"kind": "blobs"}, "model": {"kind": "kmeans", "n_clusters": 5}}
+    job = write_job(tmp_path / "job.toml", cluster=cluster | {"options": options}, **tables)
+    run = Command("run", job, out=tmp_path / "out").finish()
+    assert run.causes == [None] and run.events("cluster-up")[0]["workers"][0]["gpu"]
+    assert run.result["metrics"]["adjusted_rand"] >= 0.99
 
 
 def test_a_queues_key_goes_where_its_jobs_can_read_it(tmp_path):

@@ -61,9 +61,9 @@ runpy.run_path(EXAMPLE, run_name="__main__")
 cells = scanpy.read_h5ad("clustered.h5ad")
 theirs = scanpy.pp.pca(cells, n_comps=30, copy=True).uns["pca"]["variance"]
 numpy.testing.assert_allclose(cells.uns["pca"]["variance"], theirs, rtol=1e-3)
-assert cells.obsp["distances"].nnz == 15 * 700
+assert scanpy.Neighbors(cells).distances.nnz == 15 * 700
 assert adjusted_rand_score(cells.obs["bulk_labels"], cells.obs["kmeans"]) > 0.4
-scanpy.pl.pca(cells, color="kmeans", edges=True, show=False).figure.savefig("cells.png")
+scanpy.pl.pca(cells, color="kmeans", show=False).figure.savefig("cells.png")
 """
 
 
