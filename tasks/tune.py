@@ -42,7 +42,8 @@ def tune(
 
     context.enter("tune")
     metric, inner = tuning_metric(job, dataset.schema), InnerRows(dataset, job.test_fraction)
-    sign, saved = -1 if metric.higher_is_better else 1, context.restore(reading, series=SERIES)
+    sign = -1 if metric.higher_is_better else 1
+    saved = context.restore(reading, series=SERIES, quiet=True)  # Its steps are not the fit's.
     trials = [Trial(**each) for each in saved.state.meta["trials"]] if saved else []
     while (number := len(trials)) < job.tune.trials:
         coming = NextTrial(

@@ -43,6 +43,7 @@ def test_a_search_that_loses_a_worker_ends_with_all_its_trials(tmp_path, prefect
     run.finish()
 
     assert run.causes == ["worker-lost", None] and run.result["attempts"][0]["stage"] == "tune"
+    assert run.result["attempts"][1]["resumed_from"] is None
     assert [each["number"] for each in run.events("trial-done")] == list(range(8))
     assert {each["state"] for each in run.result["trials"]} <= {"complete", "pruned"}
     best = max(run.result["trials"], key=lambda trial: trial["value"] or 0)

@@ -93,12 +93,17 @@ class Context:
         self.send(Notice(text=text))
 
     def restore(
-        self, reading: str = "", *, series: str = "", read_as_in_format_1: bool = True
+        self,
+        reading: str = "",
+        *,
+        series: str = "",
+        read_as_in_format_1: bool = True,
+        quiet: bool = False,
     ) -> Checkpoint | None:
         """The latest checkpoint of this work. `reading` stands for how it understands its input."""
         store = self._checkpoints[series] = self._store(reading, series)
         saved = store.latest(self.notify, read_as_in_format_1=read_as_in_format_1)
-        if saved:
+        if saved and not quiet:
             self.send(Resumed(step=saved.step))
         return saved
 
