@@ -18,7 +18,7 @@ from relight.core.errors import DiagnosedError, OwnCodeError
 from relight.core.plan import Device
 from relight.diagnosis.diagnose import diagnose_text
 from relight.inference import model_process
-from relight.inference.model_process import Reply, packed, unpacked
+from relight.inference.model_process import Reply, receive_table, send_table
 from relight.inference.own_models import OwnModel
 from relight.supervisor.attempt.cpu_meter import CpuMeter
 from relight.supervisor.watchdog import BUSY_CPU, BUSY_PACES, FIRST_BUSY_SECONDS
@@ -51,16 +51,14 @@ class ModelHost:
         )
         limit = self._timeout or max(CALL_SECONDS, BUSY_PACES * usual)
         # A first call may compile, so it is ended early only if it does nothing.
-        reply = self._ask(
-            packed(rows), limit, limit if self._warm else max(limit, FIRST_BUSY_SECONDS)
-        )
+        reply = self._ask(rows, limit, limit if self._warm else max(limit, FIRST_BUSY_SECONDS))
         if reply.kind != "done":
             return reply
         seconds, self._warm = time.monotonic() - began, True
         self._slowest = max(self._slowest, seconds)
         if len(rows) >= self._paced_rows:
             self._pace, self._paced_rows = seconds / len(rows), len(rows)
-        return Reply("done", unpacked(reply.content))
+        return reply
 
     def start(self) -> None:
         if self._process:
@@ -94,7 +92,10 @@ class ModelHost:
         assert process
         began = busy_at = time.monotonic()
         try:
-            self._line.send(question)
+            if about_rows := isinstance(question, pa.Table):
+                send_table(self._line, question)
+            else:
+                self._line.send(question)
             meter = CpuMeter(psutil.Process(process.pid))
             while not self._line.poll(LOOK_SECONDS):
                 self._on_wait()
@@ -104,6 +105,8 @@ class ModelHost:
                     self.close()
                     return Reply("hung", f"it gave no answer in {now - began:.0f} s")
             reply: Reply = self._line.recv()
+            if about_rows and reply.kind == "done":
+                reply = Reply("done", receive_table(self._line))
         except (EOFError, OSError, psutil.Error):
             with suppress(subprocess.TimeoutExpired):
                 process.wait(5)

@@ -1,15 +1,18 @@
 """The process in which the user's model runs, so that it can crash or hang without the worker.
 
-Run it as a module, with the number of a socket. It gets the model and then tables, as pickles from
-its parent, and answers each with a `Reply`.
+Run it as a module, with the number of a socket. It gets the model and then tables from its parent,
+and answers each with a `Reply`. A table that went well gets a table after that.
 """
 
 import ctypes
 import gc
+import mmap
+import os
 import signal
 import sys
 import traceback
 from multiprocessing.connection import Connection
+from multiprocessing.reduction import recv_handle, send_handle
 from typing import Any, Literal, NamedTuple
 
 import pyarrow as pa
@@ -25,19 +28,22 @@ _PR_SET_PDEATHSIG = 1
 class Reply(NamedTuple):
     kind: Literal["done", "raised", "out of memory", "misbehaved", "crashed", "hung"]
     content: Any = None
-    """A packed table, or else a traceback or a message."""
+    """A table, or else a traceback or a message."""
 
 
-def packed(table: pa.Table) -> pa.Buffer:
-    """Pickling a slice would send all that it is a slice of."""
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema) as writer:
-        writer.write_table(table)
-    return sink.getvalue()
+def send_table(line: Connection, table: pa.Table) -> None:
+    """As a file in memory, which copies it once. A pickle through the socket would five times."""
+    with os.fdopen(os.memfd_create("table"), "wb") as file:
+        with pa.ipc.new_stream(file, table.schema) as writer:
+            writer.write_table(table)
+        file.flush()
+        send_handle(line, file.fileno(), 0)
 
 
-def unpacked(content: pa.Buffer) -> pa.Table:
-    return pa.ipc.open_stream(content).read_all()
+def receive_table(line: Connection) -> pa.Table:
+    with os.fdopen(recv_handle(line), "rb") as file:
+        content = mmap.mmap(file.fileno(), 0, mmap.MAP_SHARED | mmap.MAP_POPULATE, mmap.PROT_READ)
+    return pa.ipc.open_stream(pa.py_buffer(content)).read_all()
 
 
 def serve(line: Connection) -> None:
@@ -51,14 +57,18 @@ def serve(line: Connection) -> None:
         return
     line.send(Reply("done"))
     while True:
-        frame = unpacked(line.recv()).to_pandas()
+        frame = receive_table(line).to_pandas()
         try:
             index = frame.index
-            reply = Reply("done", packed(as_table(call(frame), index)))
+            answer = as_table(call(frame), index)
         except OwnCodeError as error:
             reply = Reply("misbehaved", str(error))
         except (Exception, SystemExit) as error:
             reply = _failure(error)
+        else:
+            line.send(Reply("done"))
+            send_table(line, answer)
+            continue
         line.send(reply)
         if reply.kind == "out of memory":
             _free_memory()
