@@ -1,6 +1,7 @@
 """Finding bad rows, with the model in a real process of its own."""
 
 import random
+from importlib.util import find_spec
 
 import numpy as np
 import pandas as pd
@@ -104,6 +105,8 @@ HUNGRY = {
     "library", [pytest.param(each, marks=[pytest.mark.gpu] * (each != "numpy")) for each in HUNGRY]
 )
 def test_out_of_memory_halves_the_batch_and_keeps_the_size(hosted, library):
+    if not find_spec(library):
+        pytest.skip(f"needs {library}")
     source = f"{HUNGRY[library]}\ndef score(frame):\n need(len(frame))\n return frame.x * 2"
     sizes = []
     searching = scorer(hosted(source, "cpu" if library == "numpy" else "gpu"), None, sizes)
