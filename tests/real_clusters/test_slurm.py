@@ -76,8 +76,7 @@ def on_slurm(folder, walltime="00:30:00", **cluster):
 def assert_finished_in_one_attempt(run, clean):
     assert run.finish().causes == [None], run.stderr
     assert_same_but_for_rounding(run, clean)
-    # SLURM ends a cancelled job's processes after scancel has returned.
-    wait_for(lambda: not jobs() and not run.processes(), "an empty queue", interval=0.5)
+    wait_for(lambda: not jobs(), "an empty queue", interval=0.5)
     run.assert_left_nothing()
 
 

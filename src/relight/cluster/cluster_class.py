@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import sys
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, cast
@@ -23,6 +24,7 @@ from relight.diagnosis.diagnose import diagnose_text
 from relight.store.home import relight_home
 
 START_ADVICE = "Correct cluster.options, until the class starts with the same arguments in Python."
+_AROUND_THE_WORKER = ("python", "job_script_epilogue")
 _MISTAKES = (TypeError, ValueError, ImportError, FileNotFoundError)
 # SSHCluster reads addresses from its processes' INFO lines, and hands them this configuration.
 _SSH_CONFIG = {"logging": {"distributed": "info"}}
@@ -85,9 +87,19 @@ def _for_the_plan(spec: ClusterSpec, plan: Plan, options: dict[str, Any]) -> dic
     assert spec.cluster_class
     if spec.cluster_class.endswith(".KubeCluster"):
         return kube_options(options, spec.n_workers, on_gpus=spec.device == "gpu")
+    if spec.cluster_class.endswith(".SLURMCluster"):
+        options = _without_a_shell(options)
     if _is_queue(spec.cluster_class) and (plan.device == "gpu" or _asks_for_gpus(plan, options)):
         return {"worker_command": "relight.cluster.gpu_worker", "processes": 1} | options
     return options
+
+
+def _without_a_shell(options: dict[str, Any]) -> dict[str, Any]:
+    """The job's shell would die of SIGTERM at once, and end the job before its checkpoint."""
+    configured = dask.config.get("jobqueue.slurm", {})
+    if any(key in options or configured.get(key.replace("_", "-")) for key in _AROUND_THE_WORKER):
+        return options
+    return options | {"python": f"exec {sys.executable}"}
 
 
 def _asks_for_gpus(plan: Plan, options: dict[str, Any]) -> bool:

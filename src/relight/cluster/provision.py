@@ -117,7 +117,7 @@ def provision(
         notify(f"The job runs on CPUs, since {why}.")
     listen_for_notices(client, spec, workers)
     compute = _compute_on(client, workers, spec, plan, notify)
-    if spec.attached:  # They outlive the run.
+    if not spec.local:  # They outlive the attempt, and must end at once when they are told to.
         cleanup.callback(lambda: stop_listening_for_notices(client, compute.present))
     others = set(addresses) - set(compute.workers)
     link = door.dashboard if door else client.dashboard_link
