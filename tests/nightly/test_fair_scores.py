@@ -12,6 +12,7 @@ from relight.data.readers.scanning import in_this_process
 from relight.job.file import parse_job
 from relight.job.nightly_spec import PromotionSpec
 from relight.nightly.gate import judge
+from relight.store.folder import Folder
 from relight.tasks.champion import compare
 from relight.tasks.drift import check_drift, profile
 from support.clusters import compute_on
@@ -47,7 +48,8 @@ def gate(cpu_client, tmp_path):
             fitted.model.extra["test_fraction"] = 0.3
             models.append(fitted.model)
         job, tonight = job_for(challenger[0]), challenger[1]
-        found = compare.fn(CONTEXT, job, fitted.engine, models, (tonight, reread or tonight))
+        context = SimpleNamespace(**vars(CONTEXT), folder=Folder(tmp_path))
+        found = compare.fn(context, job, fitted.engine, models, (tonight, reread or tonight))
         return judge(found, job.promotion, job.model.kind)
 
     return decide
@@ -119,6 +121,7 @@ def test_drift_is_seen_in_any_column_of_wide_data():
     names = [f"x{index}" for index in range(600)]
     stored = profile.fn(CONTEXT, ArrayDataset(x))
     champion = SimpleNamespace(extra={"profile": stored}, feature_names=names)
+    champion.schema = ArrayDataset(x).schema
     x[:, 301] += 2
     drift = check_drift.fn(CONTEXT, PromotionSpec(), champion, ArrayDataset(x))
     assert [each.feature for each in drift if each.drifted] == ["x301"]

@@ -126,8 +126,8 @@ def test_only_the_networks_errors_are_silence(cpu_client, tmp_path, monkeypatch,
     monkeypatch.setattr(monitor.Monitor, "_look", look)
     monkeypatch.setattr(monitor, "INTERVAL_SECONDS", 0.01)
     sent = queue.SimpleQueue()
-    cluster = SimpleNamespace(compute=SimpleNamespace(client=cpu_client), workers=[])
-    watching = monitor.Monitor(cluster, sent.put, tmp_path)
+    cluster = SimpleNamespace(compute=SimpleNamespace(client=cpu_client), workers=[], others=[])
+    watching = monitor.Monitor(cluster, SimpleNamespace(send=sent.put), tmp_path)
     first = sent.get(timeout=PATIENCE)
     watching.stop()
     assert first.kind == event
