@@ -9,6 +9,7 @@ import pytest
 
 from relight.cluster.cluster_class import shared_folder, start_cluster_class
 from relight.cluster.credentials import tls_config, write_key
+from relight.cluster.dashboard import closed_http_config
 from relight.cluster.keeper import Door
 from relight.cluster.machine import Machine
 from relight.cluster.provision import provision
@@ -94,7 +95,7 @@ def provisioned(scratch, cleanup, **cluster):
     assert "gpu" not in plan.label + plan.device
     events = []
     key = write_key(scratch)
-    cleanup.enter_context(dask.config.set(tls_config(key)))
+    cleanup.enter_context(dask.config.set(closed_http_config() | tls_config(key)))
     held = start_cluster_class(spec, plan, cleanup, key)
     started = provision(
         spec,
