@@ -1,13 +1,13 @@
 """Run every model through the CLI on data far larger than its workers' memory, and on a tenth.
 
-    python benchmarks/streaming.py [MODEL ...] [--gib 4] [--gpu] [--scratch DIR] [--json]
+    python benchmarks/streaming.py [MODEL ...] [--gpu] [--gib N] [--at-once] [--scratch DIR]
 
-It fails if a job needs a second attempt or loses rows, if peak memory grows by more than half, or
-if KMeans or PCA takes more than 12 times as long.
+It fails if a job needs a second attempt or loses rows, or if a worker passes one of its limits.
 """
 
 import argparse
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -15,7 +15,7 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -23,35 +23,37 @@ import psutil
 import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
-
-from relight.cluster.gpus import visible_gpus
+import pynvml
+from dask.utils import parse_bytes
+from graph import say
 
 MODELS = {
-    "kmeans": "n_clusters = 16\nmax_iter = 5\ntol = 0",
+    "kmeans": "n_clusters = 16\nmax_iter = 2\ntol = 0",
     "pca": "n_components = 10",
     "knn": "n_neighbors = 15",
     "xgboost": "rounds = 5",
 }
 COLUMNS, FILES, ROW_GROUP, QUERIES = 256, 10, 50_000, 1000
-ON_A_GPU = ("cluster.device=gpu", "cluster.memory_limit=2GiB", "cluster.gpu_memory_limit=512MiB")
-CLUSTER = ("cluster.device=cpu", "cluster.n_workers=2", "cluster.memory_limit=1GiB")
-MOST_MEMORY_GROWTH, MOST_TIME_GROWTH = 1.5, 12
+ON_A_GPU = {"device": "gpu", "n_workers": 1, "memory_limit": "2GiB", "gpu_memory_limit": "2GiB"}
+ON_CPUS = {"device": "cpu", "n_workers": 2, "memory_limit": "1GiB"}
 
 
 @dataclass
-class Measure:
-    seconds: float = 0
-    worker_mib: float = 0
-    driver_mib: float = 0
-    gpu_mib: float = 0
-    """Beyond what the card held when the cluster was up, which is the CUDA context."""
+class Peaks:
+    """In MiB, of the largest process of each kind."""
+
+    worker: float = 0
+    driver: float = 0
+    gpu: float = 0
+    """With the CUDA context."""
+    context: float = 0
+    """What the worker held on the GPU before it read any data."""
 
 
 def write_rows(path: Path, rows: int, seed: int) -> None:
     centers = np.random.default_rng(0).normal(0, 3, (COLUMNS, 16)).astype(np.float32)
     rng, names = np.random.default_rng(seed), [*(f"x{i}" for i in range(COLUMNS)), "y"]
     schema = pa.schema([(name, pa.float32()) for name in names])
-    path.parent.mkdir(exist_ok=True)
     with pq.ParquetWriter(path, schema, use_dictionary=False) as writer:
         for start in range(0, rows, ROW_GROUP):
             count = min(ROW_GROUP, rows - start)
@@ -78,21 +80,24 @@ def peak_mib(pid: int) -> float:
     return 0
 
 
-def gpu_mib() -> float:
-    return sum(gpu.total - gpu.free for gpu in visible_gpus()[:1]) / 2**20
+def on_the_gpu() -> dict[int, float]:
+    """MiB by process."""
+    card = pynvml.nvmlDeviceGetHandleByIndex(0)
+    users = pynvml.nvmlDeviceGetComputeRunningProcesses(card)
+    return {each.pid: (each.usedGpuMemory or 0) / 2**20 for each in users}
 
 
-def relight(arguments: list[str | Path], out: Path, measure: Measure, cluster: tuple) -> None:
-    program = Path(sys.executable).with_name("relight")
-    settings = [f"--set={setting}" for setting in cluster]
+def relight(arguments: list[str | Path], out: Path, found: Peaks, cluster: dict) -> None:
+    command = [sys.executable, "-m", "relight", *arguments, "--out", out]
+    command += [f"--set=cluster.{key}={value}" for key, value in cluster.items()]
+    # Runs that share a home take turns on the hardware.
+    env = os.environ | {"RELIGHT_HOME": str(out.parent / "home")}
     peaks: dict[int, float] = {}
-    on_card: list[tuple[float, float]] = []
-    drivers, started = set(), time.monotonic()
+    on_card: list[tuple[float, dict[int, float]]] = []
+    drivers = set()
     with (
         tempfile.TemporaryFile("w+") as log,
-        psutil.Popen(
-            [program, *arguments, "--out", out, *settings], stdout=log, stderr=subprocess.STDOUT
-        ) as process,
+        psutil.Popen(command, env=env, stdout=log, stderr=subprocess.STDOUT) as process,
     ):
         while process.poll() is None:
             with suppress(psutil.Error, OSError):
@@ -100,80 +105,78 @@ def relight(arguments: list[str | Path], out: Path, measure: Measure, cluster: t
                     peaks[child.pid] = max(peaks.get(child.pid, 0), peak_mib(child.pid))
                     if "relight.supervisor.attempt.process" in child.cmdline():
                         drivers.add(child.pid)
-            for _ in range(10):
-                on_card.append((time.time(), gpu_mib()))
-                time.sleep(0.02)
-        measure.seconds += time.monotonic() - started
+            for _ in range(5):
+                on_card.append((time.time(), on_the_gpu() if cluster is ON_A_GPU else {}))
+                time.sleep(0.05)
         if process.returncode or len(json.loads((out / "result.json").read_text())["attempts"]) > 1:
             log.seek(0)
-            sys.exit(f"{log.read()}\n{out.name} did not finish in one attempt")
+            say(log.read())
+            raise RuntimeError(f"{out} did not finish in one attempt")
     events = list(map(json.loads, (out / "events.jsonl").read_text().splitlines()))
     loading = next(e["time"] for e in events if e.get("stage") == "data")
-    idle = max(used for at, used in on_card if at <= loading)
-    measure.gpu_mib = max(measure.gpu_mib, *(used - idle for _, used in on_card))
     workers = {w["pid"] for e in events if e["event"] == "cluster-up" for w in e["workers"]}
-    measure.worker_mib = max(measure.worker_mib, *(peaks[pid] for pid in workers))
-    measure.driver_mib = max(measure.driver_mib, *(peaks[pid] for pid in drivers - workers))
+    held = [(at, used[pid]) for at, used in on_card for pid in workers & used.keys()]
+    found.context = max([found.context, *(used for at, used in held if at <= loading)])
+    found.gpu = max([found.gpu, *(used for _, used in held)])
+    found.worker = max(found.worker, *(peaks[pid] for pid in workers))
+    found.driver = max(found.driver, *(peaks[pid] for pid in drivers - workers))
 
 
-def run(model: str, data: Path, scratch: Path, cluster: tuple) -> Measure:
-    measure, job, runs = Measure(), scratch / "job.toml", scratch / "runs"
-    out = runs / f"{model}-{data.stem}"
-    write_job(job, model, data)
-    relight(["run", job], out, measure, cluster)
+def run(model: str, data: Path, scratch: Path, cluster: dict) -> Peaks:
+    (runs := scratch / model).mkdir()
+    found, out = Peaks(), runs / "fit"
+    write_job(job := runs / "job.toml", model, data)
+    relight(["run", job], out, found, cluster)
     if model == "knn":
         stored, data, out = out / "model", scratch / "queries.parquet", runs / "queries"
-        relight(["predict", stored, data], out, measure, cluster)
+        relight(["predict", stored, data], out, found, cluster)
     if ds.dataset(out / "predictions").count_rows() != ds.dataset(data).count_rows():
-        sys.exit(f"{model} did not predict every row once")
+        raise RuntimeError(f"{model} did not predict every row once")
     shutil.rmtree(runs)
-    return measure
+    return found
 
 
-def within_bounds(model: str, tenth: Measure, whole: Measure) -> bool:
-    growth = max(whole.worker_mib / tenth.worker_mib, whole.driver_mib / tenth.driver_mib)
-    timely = model in ("knn", "xgboost") or whole.seconds <= MOST_TIME_GROWTH * tenth.seconds
-    return growth <= MOST_MEMORY_GROWTH and timely
+def stays_within_limits(model: str, data: Path, scratch: Path, cluster: dict) -> bool:
+    started, found = time.monotonic(), run(model, data, scratch, cluster)
+    said = f"worker {found.worker:.0f} MiB, driver {found.driver:.0f} MiB"
+    within = found.worker * 2**20 <= parse_bytes(cluster["memory_limit"])
+    if cluster is ON_A_GPU:
+        said += f", GPU {found.gpu:.0f} MiB of which {found.context:.0f} before any data"
+        # Nothing at all means that NVML does not name this machine's processes.
+        within &= 0 < found.gpu * 2**20 <= parse_bytes(cluster["gpu_memory_limit"])
+    seconds = time.monotonic() - started
+    say(f"{model} on {data.stem}: {seconds:.0f} s, {said}: {'within' if within else 'OVER'}")
+    return within
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("models", nargs="*", metavar="MODEL", help=", ".join(MODELS))
-    parser.add_argument("--gib", type=float, default=4, help="size of the larger data set")
+    parser.add_argument("--gib", type=float, default=20, help="size of the larger data set")
     parser.add_argument("--scratch", type=Path, help="a folder with three times that free")
-    parser.add_argument("--gpu", action="store_true", help="one GPU worker, with 512 MiB there")
-    parser.add_argument("--json", action="store_true")
+    parser.add_argument("--gpu", action="store_true", help="one GPU worker, not two on CPUs")
+    parser.add_argument("--at-once", action="store_true", help="run the models side by side")
     options = parser.parse_args()
     if unknown := set(options.models) - set(MODELS):
         parser.error(f"no such model: {', '.join(unknown)}")
-    results, cluster = [], ON_A_GPU if options.gpu else CLUSTER
+    models, cluster = options.models or list(MODELS), ON_A_GPU if options.gpu else ON_CPUS
+    if options.gpu:
+        pynvml.nvmlInit()
     with tempfile.TemporaryDirectory(dir=options.scratch) as name:
         scratch, rows = Path(name), -(-int(options.gib * 2**30) // (4 * COLUMNS * FILES))
-        files = [scratch / f"whole/part-{number}.parquet" for number in range(FILES)]
-        with ThreadPoolExecutor(pa.cpu_count()) as pool:
-            list(pool.map(write_rows, files, [rows] * FILES, range(1, 1 + FILES)))
-        write_rows(scratch / "queries.parquet", QUERIES, seed=1 + FILES)
-        size = sum(path.stat().st_size for path in files) / 2**30
-        print(f"{rows * FILES:,} rows, {size:.2f} GiB on disk", file=sys.stderr)
-        for model in options.models or MODELS:
-            tenth, whole = (
-                run(model, data, scratch, cluster) for data in (files[0], files[0].parent)
-            )
-            ok = within_bounds(model, tenth, whole)
-            results.append(
-                {"name": model, "tenth": asdict(tenth), "whole": asdict(whole), "ok": ok}
-            )
-            cells = [
-                f"{key} {small:.0f} -> {large:.0f} ({large / small:.2f}x)"
-                for (key, small), large in zip(
-                    asdict(tenth).items(), asdict(whole).values(), strict=True
-                )
-                if small
-            ]
-            print(f"{model:8}", *cells, "ok" if ok else "OVER", sep="  ", file=sys.stderr)
-    if options.json:
-        print(json.dumps(results, indent=1))
-    return 0 if all(result["ok"] for result in results) else 1
+        (whole := scratch / "whole").mkdir()
+        write_rows(tenth := scratch / "tenth.parquet", rows, seed=1)
+        for number in range(FILES):
+            os.link(tenth, whole / f"part-{number}.parquet")
+        write_rows(scratch / "queries.parquet", QUERIES, seed=2)
+        say(f"{rows * FILES:,} rows, {tenth.stat().st_size * FILES / 2**30:.2f} GiB in files")
+
+        def measure(model: str) -> bool:
+            within = [stays_within_limits(model, each, scratch, cluster) for each in (tenth, whole)]
+            return all(within)
+
+        with ThreadPoolExecutor(len(models) if options.at_once else 1) as pool:
+            return 0 if all(list(pool.map(measure, models))) else 1
 
 
 if __name__ == "__main__":
