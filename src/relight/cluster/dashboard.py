@@ -24,14 +24,19 @@ def dask_setup(scheduler: Any) -> None:
     admit([], scheduler)
 
 
-def admit(passwords: Sequence[str], dask_scheduler: Any) -> None:
-    """Answer only requests that carry one of these `user:password`s."""
-    dask_scheduler.http_server.request_callback = _Gate(dask_scheduler.http_application, passwords)
+def admit(passwords: Sequence[str], dask_scheduler: Any, *, add_charts: bool = False) -> None:
+    """Answer only requests that carry one of these `user:password`s.
+
+    `add_charts` is for a scheduler that was started without them. They load at the first visit,
+    since importing Bokeh would slow every attempt's start.
+    """
+    dask_scheduler.http_server.request_callback = _Gate(dask_scheduler, passwords, add_charts)
 
 
 class _Gate(routing.Router):
-    def __init__(self, application: web.Application, passwords: Sequence[str]) -> None:
-        self._application = application
+    def __init__(self, scheduler: Any, passwords: Sequence[str], add_charts: bool) -> None:
+        self._scheduler, self._lacks_charts = scheduler, add_charts
+        self._application: web.Application = scheduler.http_application
         self._accepted = [b"Basic " + base64.b64encode(each.encode()) for each in passwords]
 
     def find_handler(
@@ -42,8 +47,16 @@ class _Gate(routing.Router):
         origin = request.headers.get("Origin")
         own_page = origin is None or urlsplit(origin).netloc == request.host
         if own_page and any(hmac.compare_digest(given, each) for each in self._accepted):
+            if self._lacks_charts:
+                self._add_charts()
             return self._application.find_handler(request, **kwargs)
         return self._application.get_handler_delegate(request, _Refusal)
+
+    def _add_charts(self) -> None:
+        from distributed.dashboard.scheduler import connect
+
+        connect(self._application, self._scheduler.http_server, self._scheduler)
+        self._lacks_charts = False
 
 
 class _Refusal(web.RequestHandler):

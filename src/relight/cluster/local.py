@@ -14,7 +14,6 @@ from relight.core.credentials import revealed
 from relight.core.errors import DiagnosedError
 from relight.core.evidence import Diagnosis
 from relight.core.plan import EngineTraits, Plan
-from relight.core.startup import import_quickly
 from relight.diagnosis.signatures_setup import DRIVER_ADVICE
 
 GPU_POOL_SHARE = 0.9
@@ -47,13 +46,12 @@ def start_local_cluster(
     planned = {"protocol", "n_workers"} if tls or spec.names_ucx else {"n_workers"}
     given = {key: value for key, value in revealed(spec.options).items() if key not in planned}
     dask.config.set(DASK_CONFIG | (ELASTIC_CONFIG if engine.elastic else {}))
-    if installed("bokeh"):
-        import_quickly(["distributed.dashboard.scheduler"])
     options = {
         "protocol": "tls" if tls else plan.protocol,
         "host": "127.0.0.1",
         "scheduler_port": 0,
         "dashboard_address": "127.0.0.1:0",
+        "scheduler_kwargs": {"dashboard": False},  # `dashboard.admit` adds it.
         # Native code uses a worker's cores; a second task would oversubscribe them.
         "threads_per_worker": 1,
         "memory_limit": byte_count(spec.memory_limit or usable_memory() // plan.n_workers),

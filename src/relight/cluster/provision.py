@@ -87,7 +87,8 @@ def provision(
     else:
         local = _start_locally(spec, engine, plan, scratch, cleanup)
         client = cleanup.enter_context(Client(local))
-        client.run_on_scheduler(dashboard.admit, list(passwords))
+        add_charts = "scheduler_kwargs" not in spec.options
+        client.run_on_scheduler(dashboard.admit, list(passwords), add_charts=add_charts)
     address = str(client.scheduler_info()["address"])
     if not spec.attached and address.startswith(("tcp:", "ucx", "ws:")):
         notify(

@@ -64,9 +64,9 @@ def attempt_environment(
 
 def own_imports(work: Work, plan: Plan, home: str) -> list[str]:
     """What the attempt's process imports while it waits for its order."""
-    local = ["distributed.dashboard.scheduler", *["dask_cuda"] * (plan.device == "gpu")]
+    local_gpus = work.cluster.local and plan.device == "gpu"
     ours = [home, *work.engine(plan.engine).warm] if home.startswith("relight.") else []
-    return [*ours, FLOW_ENCODER, "pandas"] + local * work.cluster.local
+    return [*ours, FLOW_ENCODER, "pandas"] + ["dask_cuda"] * local_gpus
 
 
 def worker_imports(work: Work, plan: Plan, home: str) -> list[str]:
