@@ -9,6 +9,7 @@ import pytest
 from relight.core.arrays import to_device
 from relight.core.parallel import Threads, overlapped
 from relight.data.readers.csv import rows
+from relight.data.readers.csv.decimal_marks import proven_marks
 from relight.data.schema.assembly import hash_rows
 from relight.data.schema.hashing import hash_range, hash_text, scramble
 
@@ -52,6 +53,21 @@ def test_a_line_break_in_quotes_survives_the_end_of_a_block(read, write, monkeyp
     monkeypatch.setattr(rows, "BLOCK_BYTES", block)
     path = write("key,x,y\r\n" + "".join(f'"a\r\nb",{n % 7},1.5\r\n' for n in range(60)))
     assert read(path, target="y", id="key").batch.ids.to_pylist() == ["a\r\nb"] * 60
+
+
+@pytest.mark.parametrize(
+    ("cells", "mark"),
+    [
+        (["1.5", "2", None], "."),
+        (["1.234", "-0.12345"], "."),
+        (["0.123", "1e-3"], "."),
+        (["1.234", "12.500"], None),
+        (["1.5", "1,25", "2,5"], ","),
+        (["1.5", "v1.2", "v1.3"], None),
+    ],
+)
+def test_only_numbers_that_can_be_read_one_way_prove_a_decimal_mark(cells, mark):
+    assert proven_marks([pa.array(cells)]).get(0) == mark
 
 
 def test_threads_keep_the_order_and_raise_the_first_error():

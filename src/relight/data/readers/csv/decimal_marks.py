@@ -4,7 +4,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from relight.data.columns.profile import Locate
-from relight.data.columns.values import as_text, number_pattern, undecorated
+from relight.data.columns.values import (
+    any_match,
+    as_text,
+    cast_or_none,
+    number_pattern,
+    undecorated,
+)
 from relight.data.readers.csv.rows import BadLineError
 
 SAMPLED_COLUMNS = 200
@@ -46,6 +52,9 @@ def _mark_of(column: pa.Array) -> str | int | None:
     data = (column.buffers()[2] or pa.py_buffer(b"")).to_pybytes()
     if b"." not in data and b"," not in data:
         return None
+    # The usual case, which spares compiling the long patterns below for every column.
+    if cast_or_none(column, pa.float64()) and any_match(column, r"\.(\d\d?|\d{4,})$"):
+        return "."
     text = undecorated(as_text(column))
     point = pc.match_substring_regex(text, number_pattern("."))
     comma = pc.match_substring_regex(text, number_pattern(","))

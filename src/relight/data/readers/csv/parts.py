@@ -26,7 +26,7 @@ from relight.data.readers.csv.dialect import sniff
 from relight.data.readers.csv.header import is_word
 from relight.data.readers.csv.last_row import check_last_row
 from relight.data.readers.csv.piece import CsvPiece
-from relight.data.readers.csv.rows import BadLineError, Place, Table
+from relight.data.readers.csv.rows import BadLineError, Place, Run, Table
 from relight.data.readers.files import DataFile
 from relight.data.readers.parsed import scanned
 from relight.data.readers.pieces import (
@@ -132,7 +132,7 @@ class CsvPart(Part):
         return self.begin - 1 + len(data), chunks
 
     def _scan_piece(
-        self, data: bytes, begin: int, ask: Ask, findings: Findings, counted: dict[str, Profile]
+        self, data: Run, begin: int, ask: Ask, findings: Findings, counted: dict[str, Profile]
     ) -> tuple[dict[int, pa.Array], set[int], Place] | None:
         """Returns the parsed columns, those with decimal commas, and the last row's place.
 
@@ -234,7 +234,7 @@ def inspect_text(text: TextFile, size: int, spec: FilesData) -> Layout:
     table = Table(text, dialect, spec.short_rows == "pad", spec.sets_aside)
     with closing(text.chunks(dialect.begin)) as stream:
         chunks = _without_footer(stream, spec.skip_footer or 0)
-        sample = next(table.cut(chunks, dialect.begin, None, SAMPLE_BYTES), b"")
+        sample = bytes(next(table.cut(chunks, dialect.begin, None, SAMPLE_BYTES), b""))
     columns, _ = table.parse(sample, dialect.begin)
     if spec.decimal or (dialect.delimiter == "," and b'"' not in sample):
         marks = dict.fromkeys(range(len(columns)), str(spec.decimal or "."))

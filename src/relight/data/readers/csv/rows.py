@@ -23,6 +23,8 @@ from relight.data.readers.text_file import LINE_BREAK, TextFile
 
 BLOCK_BYTES = 2**18
 QUOTE = ord('"')
+Run = bytes | memoryview
+"""Whole rows. Python would hold up every other thread while it copied them out of a chunk."""
 QUOTED = rb'"[^"]*+(?:""[^"]*+)*+"'
 
 
@@ -58,9 +60,14 @@ def _outside_quotes(starts: bytes) -> re.Pattern[bytes]:
 
 
 def _past_paired_quotes(data: bytes, begin: int, end: int, starts: bytes) -> int:
-    """The start of the last quoted cell before any stray quote. Other threads run meanwhile."""
+    """The start of the last quoted cell before any stray quote; `end` if there are no quotes.
+
+    Other threads run meanwhile.
+    """
     codes = np.frombuffer(data, np.uint8, end)
     opening = begin + np.flatnonzero(codes[begin:] == QUOTE)[::2]
+    if not len(opening):
+        return end
     before = codes[opening - 1]
     opens_cell = np.isin(before, list(starts)) | (opening == 0)
     stray = np.flatnonzero(~opens_cell & (before != QUOTE))
@@ -68,10 +75,16 @@ def _past_paired_quotes(data: bytes, begin: int, end: int, starts: bytes) -> int
     return int(sure[-1]) if len(sure) else begin
 
 
-def _block_bytes(data: bytes, width: int) -> int:
+def _is_ascii(data: Run) -> bool:
+    """Unlike `bytes.isascii`, it lets other threads run."""
+    return bool(np.frombuffer(data, np.uint8).max(initial=0) < 128)
+
+
+def _block_bytes(data: Run, width: int) -> int:
     """Arrow is three times as fast on blocks that stay in the cache."""
     size = max(BLOCK_BYTES, width * BLOCK_BYTES // 64)
-    while b"\r" in data[size - 1 : -1 : size]:  # It would drop the \n that follows, even in quotes.
+    # It would drop the \n that follows, even in quotes.
+    while ord("\r") in data[size - 1 : -1 : size]:
         size += 1 + size // 16
     return size
 
@@ -95,7 +108,7 @@ class Table:
 
     def cut(
         self, chunks: Iterator[bytes], begin: int, until: int | None, size: int
-    ) -> Iterator[bytes]:
+    ) -> Iterator[Run]:
         """Runs of whole rows of about `size` bytes, up to the first row that starts at `until`."""
         data = b""
         while until is None or begin < until:
@@ -113,8 +126,9 @@ class Table:
                         yield data
                     return
                 data = self._standard(b"".join(more))
-            self._check_length(rows := data[:end], begin, wanted)
-            yield rows
+            if end > MAX_LINE_BYTES:
+                self._check_length(data[:end], begin, wanted)
+            yield memoryview(data)[:end]
             data, begin = data[end:], begin + end
 
     def _check_length(self, data: bytes, begin: int, within: int) -> None:
@@ -140,8 +154,6 @@ class Table:
         return None
 
     def _first_open_quote(self, data: bytes, begin: int, end: int) -> int:
-        if data.find(b'"', begin, end) < 0:
-            return end
         starts = self.dialect.delimiter.encode() + b"\r\n" + b" " * self.dialect.padded
         begin = _past_paired_quotes(data, begin, end, starts) if end - begin > 64 else begin
         found = _outside_quotes(starts).match(data, begin, end)
@@ -152,9 +164,9 @@ class Table:
             problem = "opens a quote that never closes. Is the file cut short?"
             raise BadLineError(Place(self, begin + at), problem)
 
-    def parse(self, data: bytes, begin: int) -> tuple[list[pa.Array], bool]:
+    def parse(self, run: Run, begin: int) -> tuple[list[pa.Array], bool]:
         """Every column as strings, and whether `parse_regular` gives the same rows."""
-        count = len(self.dialect.names)
+        data, count = bytes(run), len(self.dialect.names)
         if self.dialect.delimiter == " " and (spaced := self._parse_spaced(data)):
             return self._without_blanks(spaced)[0], False
         commented = self.dialect.comments and b"#" in data
@@ -185,11 +197,11 @@ class Table:
         return [flat.take(np.arange(at, len(flat), count)) for at in range(count)]
 
     def parse_typed(
-        self, data: bytes, begin: int, numbers: frozenset[int], notation: Notation
+        self, data: Run, begin: int, numbers: frozenset[int], notation: Notation
     ) -> list[pa.Array] | None:
         """Every column, with `numbers` as floats. None unless all rows are regular and agree."""
         dialect = self.dialect
-        irregular = dialect.padded or (dialect.comments and b"#" in data)
+        irregular = dialect.padded or (dialect.comments and b"#" in bytes(data))
         if not numbers or irregular or dialect.width != len(dialect.names):
             return None
         try:
@@ -204,14 +216,14 @@ class Table:
 
     def parse_regular(
         self,
-        data: bytes,
+        data: Run,
         begin: int,
         wanted: Sequence[int],
         numbers: frozenset[int] = frozenset(),
         notation: Notation | None = None,
     ) -> list[pa.Array]:
         """Fast, for rows that all have the same width."""
-        if not data.isascii():
+        if not _is_ascii(data):
             data = self._decode(data, begin).encode()
         names = [str(i) for i in range(self.dialect.width)]
         types = {names[i]: pa.float64() if i in numbers else pa.string() for i in wanted}
@@ -246,7 +258,7 @@ class Table:
                 return columns, True
         return [column.filter(pc.invert(dropped)) for column in columns], False
 
-    def ragged_rows(self, data: bytes, begin: int) -> tuple[tuple[int, str], ...]:
+    def ragged_rows(self, data: Run, begin: int) -> tuple[tuple[int, str], ...]:
         """Those that `rows` gives as empty, each with the reason."""
         if not self.empties_ragged_rows:
             return ()
@@ -260,7 +272,7 @@ class Table:
         )
 
     def rows(
-        self, data: bytes, begin: int, ragged: dict[int, int] | None = None
+        self, data: Run, begin: int, ragged: dict[int, int] | None = None
     ) -> Iterator[tuple[int, list[str]]]:
         """Slow but thorough: each row's cells, after the number of lines before it."""
         dialect, count = self.dialect, len(self.dialect.names)
@@ -297,9 +309,9 @@ class Table:
             'table, and data.short_rows = "pad" reads absent cells as missing.'
         )
 
-    def _decode(self, data: bytes, begin: int) -> str:
+    def _decode(self, data: Run, begin: int) -> str:
         try:
-            return self.text.decode(data)
+            return self.text.decode(bytes(data))
         except UnicodeDecodeError as error:
             encoding = self.text.encoding or "UTF-8 or Windows-1252"
             problem = f"is not {encoding} text. data.encoding sets the encoding."
