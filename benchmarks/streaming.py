@@ -2,7 +2,7 @@
 
     python benchmarks/streaming.py [MODEL ...] [--gpu] [--gib N] [--at-once] [--scratch DIR]
 
-It fails if a job needs a second attempt or loses rows, or if a worker passes one of its limits.
+It fails if a job meets a fault or loses rows, or if a worker passes one of its limits.
 """
 
 import argparse
@@ -89,6 +89,7 @@ def on_the_gpu() -> dict[int, float]:
 
 def relight(arguments: list[str | Path], out: Path, found: Peaks, cluster: dict) -> None:
     command = [sys.executable, "-m", "relight", *arguments, "--out", out]
+    command += ["--set=recovery.max_attempts=1"]
     command += [f"--set=cluster.{key}={value}" for key, value in cluster.items()]
     # Runs that share a home take turns on the hardware.
     env = os.environ | {"RELIGHT_HOME": str(out.parent / "home")}
@@ -108,10 +109,11 @@ def relight(arguments: list[str | Path], out: Path, found: Peaks, cluster: dict)
             for _ in range(5):
                 on_card.append((time.time(), on_the_gpu() if cluster is ON_A_GPU else {}))
                 time.sleep(0.05)
-        if process.returncode or len(json.loads((out / "result.json").read_text())["attempts"]) > 1:
+        result = {} if process.returncode else json.loads((out / "result.json").read_text())
+        if not result or result["attempts"][0]["lost_workers"]:
             log.seek(0)
             say(log.read())
-            raise RuntimeError(f"{out} did not finish in one attempt")
+            raise RuntimeError(f"{out} did not finish untroubled")
     events = list(map(json.loads, (out / "events.jsonl").read_text().splitlines()))
     loading = next(e["time"] for e in events if e.get("stage") == "data")
     workers = {w["pid"] for e in events if e["event"] == "cluster-up" for w in e["workers"]}
