@@ -28,7 +28,7 @@ from dask.utils import parse_bytes
 from graph import say
 
 MODELS = {
-    "kmeans": "n_clusters = 16\nmax_iter = 2\ntol = 0",
+    "kmeans": "n_clusters = 16\nmax_iter = 1\ntol = 0",
     "pca": "n_components = 10",
     "knn": "n_neighbors = 15",
     "xgboost": "rounds = 5",

@@ -1,6 +1,5 @@
 """Turn a plan into a running cluster, and let go of it again."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -11,13 +10,14 @@ import dask
 from distributed import Client, Future, LocalCluster
 
 from relight.cluster import dashboard, remote
+from relight.cluster.allowance import device_budget, host_budget
 from relight.cluster.cluster_class import replenish
 from relight.cluster.compute import Compute
 from relight.cluster.credentials import tls_config, wants_our_key, write_key
 from relight.cluster.keeper import Door
-from relight.cluster.local import GPU_POOL_SHARE, start_local_cluster
-from relight.cluster.machine import coarse, local_threads
-from relight.cluster.spec import ClusterSpec, byte_count
+from relight.cluster.local import start_local_cluster
+from relight.cluster.machine import local_threads
+from relight.cluster.spec import ClusterSpec
 from relight.cluster.workers import (
     Worker,
     await_start,
@@ -31,11 +31,6 @@ from relight.core.errors import DiagnosedError
 from relight.core.events import Event, Notice, Waiting
 from relight.core.evidence import Diagnosis
 from relight.core.plan import Device, EngineTraits, Plan
-
-IDLE_WORKER_BYTES = 350 * 2**20
-"""Python, Dask, Prefect, Arrow and XGBoost, before any data."""
-HOST_SHARE = 0.9
-LEAST_BUDGET = 32 * 2**20
 
 
 @dataclass(frozen=True)
@@ -150,8 +145,8 @@ def _compute_on(
         workers=[worker.address for worker in workers],
         plan=plan,
         threads=local_threads(plan) if spec.local else min(each.threads for each in workers),
-        host_memory=_host_budget(workers),
-        device_memory=_device_budget(spec, workers) if plan.device == "gpu" else None,
+        host_memory=host_budget(workers, plan.device),
+        device_memory=device_budget(spec, workers) if plan.device == "gpu" else None,
         notify=notify,
     )
 
@@ -188,18 +183,3 @@ def _as_found(plan: Plan, workers: list[Worker], scheduler: str, *, gpu_wanted: 
             )
         )
     return plan
-
-
-def _host_budget(workers: list[Worker]) -> int:
-    limit = min(worker.memory_limit for worker in workers)
-    return max(int(limit * HOST_SHARE) - IDLE_WORKER_BYTES, LEAST_BUDGET)
-
-
-def _device_budget(spec: ClusterSpec, workers: list[Worker]) -> int:
-    gpus = [worker.gpu for worker in workers if worker.gpu]
-    sharers = Counter(gpu.uuid for gpu in gpus)
-    # What a worker's own pool has reserved looks used, but is there for us.
-    free = min((gpu.free + worker.pooled) for worker in workers if (gpu := worker.gpu))
-    budget = coarse(free * GPU_POOL_SHARE / max(sharers.values()))
-    limit = spec.gpu_memory_limit
-    return min(budget, byte_count(limit)) if limit else budget

@@ -24,6 +24,8 @@ from relight.core.parallel import threads
 from relight.diagnosis.observed import observation
 
 STRAGGLER_SECONDS = 15.0
+CUDA_HOST_BYTES = 512 * 2**20
+"""What CUDA's libraries take of a GPU worker's host memory."""
 
 
 @dataclass(frozen=True)
@@ -159,8 +161,8 @@ def _prepare(
     if stacks:
         dump_stacks_on_signal(stacks, f"worker-{worker.name}")
     memory = worker.memory_manager.memory_limit or psutil.virtual_memory().total
-    threads.allow(cores or worker.state.nthreads, memory)
     gpus = visible_gpus() if installed("cupy") else []
+    threads.allow(cores or worker.state.nthreads, memory - (CUDA_HOST_BYTES if gpus else 0))
     return Worker(
         address=worker.address,
         nanny=str(worker.nanny) if worker.nanny else None,
