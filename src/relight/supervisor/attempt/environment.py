@@ -76,4 +76,5 @@ def worker_imports(work: Work, plan: Plan, home: str) -> list[str]:
         return []
     modules = ["distributed", "pandas", "relight.supervisor.attempt.subflow"]
     modules += [home, *engine.warm, *engine.modules] if home.startswith("relight.") else []
-    return modules + ["cupy", "dask_cuda", "rmm"] * (plan.device == "gpu")
+    # The first kernel would import cupyx, and dask-cuda cuDF. A missing module ends the list.
+    return modules + ["cupy", "cupyx", "dask_cuda", "rmm", "cudf"] * (plan.device == "gpu")
