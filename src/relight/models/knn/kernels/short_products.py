@@ -22,8 +22,8 @@ AVAILABLE = bool(_FEATURES.get("avx2"))
 _LENGTH = 32_000
 """Each row is scaled to this length, so that its values fit 16 bits and its products 32."""
 _LANES = 16 if _FEATURES.get("avx512bw") else 8
-_STRIP, _PANEL = 4, 2 * _LANES
-"""So many left rows meet so many right rows at once."""
+_STRIP, _PANEL = 12 if _LANES == 16 else 4, 2 * _LANES
+"""So many left rows meet so many right rows at once. AVX-512 has registers for more sums."""
 
 
 def rounding(d: int) -> float:
