@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_right
+from collections.abc import Iterable, Sized
 from itertools import pairwise
 
 from dask.utils import format_bytes
@@ -23,6 +24,10 @@ HOST_SLACK = 256 * 2**20
 # XGBoost's defaults for max_cached_hist_node.
 CACHED_HISTOGRAMS = {"cpu": 2**16, "gpu": 2**12}
 FEWEST_SKETCH_ROWS = 8192
+# On a GPU, XGBoost pins two host buffers for each page, and CUDA rounds each up to 2 MiB.
+PINNED_PER_PAGE = 4 * 2**20
+# Joining a page and sketching it take several times its size.
+PAGES_IN_DEVICE = 8
 # Walking a tree takes about as long as this many multiply-adds.
 WORK_PER_TREE = 200
 
@@ -56,6 +61,17 @@ def share_blocks(compute: Compute, dataset: Dataset) -> dict[str, list[Block]]:
         worker = workers[bisect_right(starts, start) - 1]
         shares.setdefault(worker, []).append(dataset.block(start, stop))
     return shares
+
+
+def parts_a_page(compute: Compute, dataset: Dataset, shares: Iterable[Sized]) -> int:
+    """How many blocks to join in external memory, so that a GPU's pages do not fill the host."""
+    if compute.plan.device != "gpu":
+        return 1
+    parts = max(map(len, shares))
+    wanted = math.ceil(parts * PINNED_PER_PAGE / (compute.host_memory * RESIDENT_SHARE))
+    part_bytes = dataset.rows / len(compute.workers) / parts * 4 * len(dataset.schema.features)
+    assert compute.device_memory
+    return max(1, min(wanted, int(compute.device_memory / PAGES_IN_DEVICE / part_bytes)))
 
 
 def sketch_rows(compute: Compute, dataset: Dataset, params: Params) -> int | None:

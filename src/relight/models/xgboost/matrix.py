@@ -2,7 +2,8 @@
 
 import math
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 import scipy.sparse
 import xgboost
 
-from relight.core.arrays import is_sparse, to_host
+from relight.core.arrays import array_module, is_sparse, to_host
 from relight.models.xgboost.params import max_bin
 from relight.models.xgboost.rows import Part, Role, Rows, feature_types, for_device, missing_value
 from relight.models.xgboost.settings import Boosting
@@ -92,7 +93,11 @@ def _thinned(rows: Rows, most: float) -> Rows:
 
 
 def _stack(blocks: Sequence[Any]) -> Any:
-    return scipy.sparse.vstack(blocks, "csr") if is_sparse(blocks[0]) else np.concatenate(blocks)
+    if len(blocks) == 1:
+        return blocks[0]
+    if is_sparse(blocks[0]):
+        return scipy.sparse.vstack(blocks, "csr")
+    return array_module(blocks[0]).concatenate(blocks)
 
 
 def _options(training: Boosting) -> dict[str, Any]:
@@ -134,6 +139,7 @@ class _Feed(xgboost.DataIter):
         )
         self._parts, self._role, self._on_part = parts, role, on_part
         self._device, self._unit = training.device, training.unit
+        self._parts_a_page = training.parts_a_page
         self._types = feature_types(training.schema)
         width = len(self._types) + training.params.get("num_class", 1)
         self._sampled_per_part = min(LOSS_SAMPLE_ROWS, LOSS_SAMPLE_VALUES / width) / len(parts)
@@ -144,6 +150,18 @@ class _Feed(xgboost.DataIter):
         self._remaining = enumerate(self._parts)
 
     def next(self, input_data: Callable[..., None]) -> bool:
+        if not (page := list(islice(self._filled_parts(), self._parts_a_page))):
+            return False
+        features, target, weight = (
+            None if column[0] is None else _stack(column) for column in zip(*page, strict=True)
+        )
+        page.clear()  # XGBoost needs their room.
+        # Features go unnamed: XGBoost refuses names that hold [, ] or <.
+        input_data(data=features, label=target, weight=weight, feature_types=self._types)
+        return True
+
+    def _filled_parts(self) -> Iterator[Rows]:
+        """The next ones, as XGBoost takes them."""
         for index, part in self._remaining:
             features, target, weight = rows = part.rows(self._role)
             self._on_part()
@@ -151,14 +169,8 @@ class _Feed(xgboost.DataIter):
                 continue
             if index not in self.sample:
                 self.sample[index] = _thinned(rows, self._sampled_per_part)
-            # Features go unnamed: XGBoost refuses names that hold [, ] or <.
-            input_data(
-                data=for_device(features, self._device),
-                label=for_device(self._unit.encode(target), self._device),
-                weight=None
-                if weight is None
-                else for_device(weight.astype(np.float32), self._device),
-                feature_types=self._types,
+            yield Rows(
+                for_device(features, self._device),
+                for_device(self._unit.encode(target), self._device),
+                None if weight is None else for_device(weight.astype(np.float32), self._device),
             )
-            return True
-        return False

@@ -1,0 +1,40 @@
+"""External memory on a GPU joins blocks into pages, since each page costs host memory."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from relight.models.xgboost import engine
+from relight.models.xgboost.layout import parts_a_page
+from support.boosting import boost, mixed_table
+
+MIB = 2**20
+
+
+@pytest.mark.parametrize(
+    ("device", "parts", "host", "joined"),
+    [
+        ("gpu", 42, 981 * MIB, 1),
+        ("gpu", 420, 981 * MIB, 3),
+        ("gpu", 420, 2**36, 1),
+        ("gpu", 4200, 981 * MIB, 3),
+        ("cpu", 420, 981 * MIB, 1),
+    ],
+)
+def test_blocks_are_joined_as_the_host_needs_and_the_gpu_allows(device, parts, host, joined):
+    plan = SimpleNamespace(device=device)
+    compute = SimpleNamespace(plan=plan, workers=["0"], host_memory=host, device_memory=1280 * MIB)
+    dataset = SimpleNamespace(rows=50_000 * parts, schema=SimpleNamespace(features=range(256)))
+    assert parts_a_page(compute, dataset, [range(parts)]) == joined
+
+
+@pytest.mark.slow
+def test_joined_blocks_give_the_trees_of_large_blocks(cpu_client, tmp_path, monkeypatch):
+    data, on = mixed_table(), {"n_workers": 1, "external_memory": True}
+    data.target[300:400] = float("nan")
+    data.cuts = [800, 1500]
+    large = boost(cpu_client, data, tmp_path / "large", on=on)
+    data.cuts = list(range(100, 2000, 100))
+    monkeypatch.setattr(engine, "parts_a_page", lambda *_: 7)
+    joined = boost(cpu_client, data, tmp_path / "joined", on=on)
+    assert joined.model.booster.get_dump() == large.model.booster.get_dump()
