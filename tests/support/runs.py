@@ -108,12 +108,13 @@ class Command:
         return found
 
     def attempt_process(self):
-        (process,) = [
+        """The one at work. A younger one may stand by for the next attempt."""
+        processes = [
             child
             for child in psutil.Process(self.process.pid).children()
             if "relight.supervisor.attempt.process" in child.cmdline()
         ]
-        return process
+        return min(processes, key=psutil.Process.create_time)
 
     def dask_client(self):
         """A client of the current attempt's cluster, with the key that only its owner can read."""
