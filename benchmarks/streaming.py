@@ -27,6 +27,9 @@ import pynvml
 from dask.utils import parse_bytes
 from graph import say
 
+from relight.report.run_files import read_run
+from relight.store.folder import Folder
+
 MODELS = {
     "kmeans": "n_clusters = 16\nmax_iter = 1\ntol = 0",
     "pca": "n_components = 10",
@@ -87,6 +90,17 @@ def on_the_gpu() -> dict[int, float]:
     return {each.pid: (each.usedGpuMemory or 0) / 2**20 for each in users}
 
 
+def memory_over_time(out: Path) -> str:
+    """The run's own samples, which show whether a worker grew steadily or all at once."""
+    if not (out / "result.json").exists():
+        return ""
+    run = read_run(Folder(str(out)))
+    return ", ".join(
+        f"{sample.time - run.result.attempts[0].started:.0f} s: {sample.host_used / 2**20:.0f} MiB"
+        for sample in run.memory
+    )
+
+
 def relight(arguments: list[str | Path], out: Path, found: Peaks, cluster: dict) -> None:
     command = [sys.executable, "-m", "relight", *arguments, "--out", out]
     command += ["--set=recovery.max_attempts=1"]
@@ -113,7 +127,7 @@ def relight(arguments: list[str | Path], out: Path, found: Peaks, cluster: dict)
         if not result or result["attempts"][0]["lost_workers"]:
             log.seek(0)
             say(log.read())
-            raise RuntimeError(f"{out} did not finish untroubled")
+            raise RuntimeError(f"the job met a fault. Host memory: {memory_over_time(out)}")
     events = list(map(json.loads, (out / "events.jsonl").read_text().splitlines()))
     loading = next(e["time"] for e in events if e.get("stage") == "data")
     workers = {w["pid"] for e in events if e["event"] == "cluster-up" for w in e["workers"]}
@@ -125,7 +139,7 @@ def relight(arguments: list[str | Path], out: Path, found: Peaks, cluster: dict)
 
 
 def run(model: str, data: Path, scratch: Path, cluster: dict) -> Peaks:
-    (runs := scratch / model).mkdir()
+    (runs := scratch / f"{model}-{data.stem}").mkdir()
     found, out = Peaks(), runs / "fit"
     write_job(job := runs / "job.toml", model, data)
     relight(["run", job], out, found, cluster)
@@ -133,13 +147,18 @@ def run(model: str, data: Path, scratch: Path, cluster: dict) -> Peaks:
         stored, data, out = out / "model", scratch / "queries.parquet", runs / "queries"
         relight(["predict", stored, data], out, found, cluster)
     if ds.dataset(out / "predictions").count_rows() != ds.dataset(data).count_rows():
-        raise RuntimeError(f"{model} did not predict every row once")
+        raise RuntimeError("not every row was predicted once")
     shutil.rmtree(runs)
     return found
 
 
 def stays_within_limits(model: str, data: Path, scratch: Path, cluster: dict) -> bool:
-    started, found = time.monotonic(), run(model, data, scratch, cluster)
+    started = time.monotonic()
+    try:
+        found = run(model, data, scratch, cluster)
+    except RuntimeError as error:  # The other measurements are still wanted.
+        say(f"{model} on {data.stem}: FAILED: {error}")
+        return False
     said = f"worker {found.worker:.0f} MiB, driver {found.driver:.0f} MiB"
     within = found.worker * 2**20 <= parse_bytes(cluster["memory_limit"])
     if cluster is ON_A_GPU:
