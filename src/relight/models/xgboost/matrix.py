@@ -1,8 +1,10 @@
 """Build a worker's DMatrix objects from its parts, one at a time."""
 
+import ctypes
 import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -27,17 +29,20 @@ def build_matrices(
     """The training rows, and those whose loss is watched: validation rows, or a sample."""
     feed = _Feed(training, parts, "train", cache, on_part)
     rows = _quantised(training, feed, _sampled_bins(training, parts, on_part))
-    if training.watched != "train":
+    if training.watched == "train":
+        watched = _loss_sample(training, feed)
+    else:
         validation = _Feed(training, parts, training.watched, cache, on_part)
-        return rows, _quantised(training, validation, rows)
-    features, targets, weights = zip(*feed.sample.values(), strict=True)
-    return rows, xgboost.DMatrix(
-        _stack(features),
-        training.unit.encode(np.concatenate(targets)),
-        weight=None if weights[0] is None else np.concatenate(weights),
-        feature_types=feature_types(training.schema),
-        **_options(training),
-    )
+        watched = _quantised(training, validation, rows)
+    if training.cache or training.sketch_rows:
+        return_freed_memory()  # Memory is short, and the gradients come next.
+    return rows, watched
+
+
+def return_freed_memory() -> None:
+    """glibc keeps what the sketch and the pages took, and it counts against the worker's limit."""
+    with suppress(AttributeError):  # Other C libraries lack the call.
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 class Matrices:
@@ -62,6 +67,17 @@ class Matrices:
             self._built.clear()
             self._built[key] = build_matrices(training, parts, cache, on_part)
         return self._built[key]
+
+
+def _loss_sample(training: Boosting, feed: "_Feed") -> xgboost.DMatrix:
+    features, targets, weights = zip(*feed.sample.values(), strict=True)
+    return xgboost.DMatrix(
+        _stack(features),
+        training.unit.encode(np.concatenate(targets)),
+        weight=None if weights[0] is None else np.concatenate(weights),
+        feature_types=feature_types(training.schema),
+        **_options(training),
+    )
 
 
 def _sampled_bins(

@@ -102,7 +102,8 @@ def boost(
     matrices: Any,
 ) -> Bundle | None:
     # Imported on the worker, so that the driver never loads XGBoost.
-    from relight.models.xgboost.worker import boost_in_group, return_freed_memory
+    from relight.models.xgboost.matrix import return_freed_memory
+    from relight.models.xgboost.worker import boost_in_group
 
     try:
         return boost_in_group(training, parts, rank, tracker, queue, matrices)

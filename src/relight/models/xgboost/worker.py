@@ -4,7 +4,6 @@ This is the loop of `xgboost.dask.train`, under the same communicator. That func
 cannot use external memory, takes a lock that outlives a killed driver, and cannot be stopped.
 """
 
-import ctypes
 import re
 import tempfile
 from collections.abc import Callable, Generator, Iterator
@@ -94,12 +93,6 @@ def _workshop(training: Boosting, scratch: str | None) -> Iterator[Path]:
                 objective = training.params["objective"]
                 raise InputError(f"The target does not suit {objective}: {message}") from error
             raise
-
-
-def return_freed_memory() -> None:
-    """glibc keeps what the sketch and the pages took, and it counts against the worker's limit."""
-    with suppress(AttributeError):  # Other C libraries lack the call.
-        ctypes.CDLL(None).malloc_trim(0)
 
 
 @contextmanager
