@@ -1,4 +1,4 @@
-"""External memory on a GPU joins blocks into pages, since each page costs host memory."""
+"""External memory joins blocks into pages, since each page costs host memory."""
 
 from types import SimpleNamespace
 
@@ -11,21 +11,38 @@ from support.boosting import boost, mixed_table
 MIB = 2**20
 
 
-@pytest.mark.parametrize(
-    ("device", "parts", "host", "joined"),
-    [
-        ("gpu", 42, 981 * MIB, 1),
-        ("gpu", 420, 981 * MIB, 3),
-        ("gpu", 420, 2**36, 1),
-        ("gpu", 4200, 981 * MIB, 3),
-        ("cpu", 420, 981 * MIB, 1),
-    ],
-)
-def test_blocks_are_joined_as_the_host_needs_and_the_gpu_allows(device, parts, host, joined):
+def joining(device, parts, host, **params):
+    """Of blocks of 49 MiB."""
     plan = SimpleNamespace(device=device)
     compute = SimpleNamespace(plan=plan, workers=["0"], host_memory=host, device_memory=1280 * MIB)
-    dataset = SimpleNamespace(rows=50_000 * parts, schema=SimpleNamespace(features=range(256)))
-    assert parts_a_page(compute, dataset, [range(parts)]) == joined
+    schema = SimpleNamespace(features=range(256))
+    dataset = SimpleNamespace(rows=50_000 * parts, row_bytes=1024, schema=schema)
+    return parts_a_page(compute, dataset, [range(parts)], params)
+
+
+@pytest.mark.parametrize(
+    ("parts", "host", "joined"),
+    [(42, 981 * MIB, 1), (420, 981 * MIB, 3), (420, 2**36, 1), (4200, 981 * MIB, 3)],
+)
+def test_blocks_are_joined_as_the_host_needs_and_the_gpu_allows(parts, host, joined):
+    assert joining("gpu", parts, host) == joined
+
+
+@pytest.mark.parametrize(
+    ("parts", "host", "params", "joined"),
+    [
+        (42, 981 * MIB, {}, 1),
+        (420, 981 * MIB, {}, 4),
+        (420, 981 * MIB, {"max_depth": 3}, 1),
+        (420, 981 * MIB, {"max_depth": "10"}, 5),
+        (420, 2**33, {}, 1),
+        (420, 2**33, {"max_depth": 20}, 4),
+        (420, 2**33, {"max_depth": 0}, 4),
+        (420, 100 * MIB, {}, 1),
+    ],
+)
+def test_cpus_join_more_blocks_for_deeper_trees_as_far_as_a_page_fits(parts, host, params, joined):
+    assert joining("cpu", parts, host, **params) == joined
 
 
 @pytest.mark.slow

@@ -128,7 +128,7 @@ class XGBoostEngine(Engine):
             watched=watched if watched in present else "train",
             report_every=math.ceil(spec.rounds / TRIAL_REPORTS) if request.trial else None,
             cache=self._cache_for(share_bytes) if stream else None,
-            parts_a_page=parts_a_page(compute, dataset, shares.values()) if stream else 1,
+            parts_a_page=parts_a_page(compute, dataset, shares.values(), params) if stream else 1,
             sketch_rows=sketch_rows(compute, dataset, params),
             resume=request.resume,
             pace=request.pace,

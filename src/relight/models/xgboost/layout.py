@@ -15,6 +15,7 @@ from relight.data.base import Block, Dataset
 from relight.models.base import FitRequest
 from relight.models.declaration import Shape
 from relight.models.xgboost.declaration import BOOSTING_BYTES_PER_OUTPUT, XGBoost, XGBoostSpec
+from relight.models.xgboost.objectives import number
 from relight.models.xgboost.params import Params, max_bin
 
 # The rest is for the sketch, then for histograms and trees.
@@ -27,7 +28,10 @@ FEWEST_SKETCH_ROWS = 8192
 # On a GPU, XGBoost pins two host buffers for each page, and CUDA rounds each up to 2 MiB.
 PINNED_PER_PAGE = 4 * 2**20
 # Joining a page and sketching it take several times its size.
-PAGES_IN_DEVICE = 8
+PAGES_IN_DEVICE, PAGES_IN_HOST = 8, 4
+# On CPUs, each page keeps a buffer for every node that is split at once: at most the ninth level.
+BYTES_PER_PAGE_AND_NODE, MOST_LEVELS = 16 * 2**10, 9
+PAGE_BUFFERS_SHARE = 1 / 16
 # Walking a tree takes about as long as this many multiply-adds.
 WORK_PER_TREE = 200
 
@@ -63,15 +67,23 @@ def share_blocks(compute: Compute, dataset: Dataset) -> dict[str, list[Block]]:
     return shares
 
 
-def parts_a_page(compute: Compute, dataset: Dataset, shares: Iterable[Sized]) -> int:
-    """How many blocks to join in external memory, so that a GPU's pages do not fill the host."""
-    if compute.plan.device != "gpu":
-        return 1
+def parts_a_page(
+    compute: Compute, dataset: Dataset, shares: Iterable[Sized], params: Params
+) -> int:
+    """How many blocks to join in external memory, where each page costs host memory."""
     parts = max(map(len, shares))
-    wanted = math.ceil(parts * PINNED_PER_PAGE / (compute.host_memory * RESIDENT_SHARE))
-    part_bytes = dataset.rows / len(compute.workers) / parts * 4 * len(dataset.schema.features)
-    assert compute.device_memory
-    return max(1, min(wanted, int(compute.device_memory / PAGES_IN_DEVICE / part_bytes)))
+    if compute.plan.device == "gpu":
+        assert compute.device_memory
+        cost, room = PINNED_PER_PAGE, compute.host_memory * RESIDENT_SHARE
+        row_bytes: float = 4 * len(dataset.schema.features)
+        largest = compute.device_memory / PAGES_IN_DEVICE
+    else:
+        depth = int(number(params.get("max_depth", 6))) or MOST_LEVELS
+        cost = BYTES_PER_PAGE_AND_NODE * 2 ** (min(depth, MOST_LEVELS) - 1)
+        room = compute.host_memory * PAGE_BUFFERS_SHARE
+        row_bytes, largest = dataset.row_bytes, compute.host_memory / PAGES_IN_HOST
+    part_bytes = dataset.rows / len(compute.workers) / parts * row_bytes
+    return max(1, min(math.ceil(parts * cost / room), int(largest / max(1, part_bytes))))
 
 
 def sketch_rows(compute: Compute, dataset: Dataset, params: Params) -> int | None:
