@@ -127,6 +127,8 @@ def main():
     with tempfile.TemporaryDirectory() as temporary:
         scratch = options.scratch or Path(temporary)
         os.environ.update(NO_TELEMETRY | {"RELIGHT_HOME": str(scratch / "home")})
+        # Or a checkout, unlike an installed package, would be compiled by every process.
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
         for name in options.cases:
             race(name, scratch, options)
 

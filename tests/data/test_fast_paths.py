@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from relight.core.arrays import to_device
+from relight.core.arrays import to_device, to_host
 from relight.core.parallel import Threads, overlapped
 from relight.data.readers.csv import rows
 from relight.data.readers.csv.decimal_marks import proven_marks
-from relight.data.schema.assembly import hash_rows
+from relight.data.schema.assembly import hash_rows, place
 from relight.data.schema.hashing import hash_range, hash_text, scramble
 
 
@@ -37,6 +37,19 @@ def test_a_gpu_hashes_numbers_as_a_cpu_does(dtype):
         x = np.random.default_rng(0).choice(odd, (500, 7)).astype(dtype)
         expected = hash_rows(x, hash_range(0, 7))
     assert hash_rows(to_device(x, "gpu"), hash_range(0, 7)).tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("threads", [1, 4])
+@pytest.mark.parametrize("length", [1, 700_001])
+def test_columns_are_placed_as_numpy_stacks_them(monkeypatch, device, dtype, threads, length):
+    monkeypatch.setattr("relight.core.parallel.threads.count", threads)
+    x = np.random.default_rng(0).choice([np.nan, np.inf, 0.1, -3, 2**24 + 1], (length, 5))
+    parts = [(0, x[:, 0]), (1, x[:, 1].astype(np.float32)), (2, x[:, 2:4]), (4, x[:, 4].copy())]
+    place(parts, out := to_device(np.zeros((length, 5), dtype), device))
+    expected = np.column_stack([part for _, part in parts]).astype(dtype)
+    np.testing.assert_array_equal(to_host(out), expected, strict=True)
 
 
 def test_skipping_paired_quotes_finds_the_same_open_quote():

@@ -41,7 +41,7 @@ def is_time(kind: pa.DataType) -> bool:
 
 
 def look_like_dates(text: pa.Array) -> bool:
-    return any(re.match(STAMP, value) for value in text.drop_null()[:32].to_pylist())
+    return any(re.match(STAMP, value) for value in set(text.drop_null()[:32].to_pylist()))
 
 
 def as_seconds(column: pa.Array, order: DateOrder, notation: Notation) -> Seconds:

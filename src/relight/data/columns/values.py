@@ -2,6 +2,7 @@
 
 import unicodedata
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ MISSING_NUMBERS = (
 )
 """Missing in a column of numbers, but possible labels in a column of text."""
 
+TEXT_TYPES = {kind.id for kind in (pa.string(), pa.large_string(), pa.string_view())}
 COMMON_TYPES = {
     pa.float16(): pa.float32(),
     pa.null(): pa.float32(),
@@ -54,7 +56,7 @@ class Notation:
 
 
 def is_text(kind: pa.DataType) -> bool:
-    return kind in (pa.string(), pa.large_string(), pa.string_view())
+    return kind.id in TEXT_TYPES
 
 
 def is_bytes(kind: pa.DataType) -> bool:
@@ -113,7 +115,13 @@ def _as_labels(text: pa.Array) -> pa.Array:
 
 
 def without(text: pa.Array, spellings: tuple[str, ...]) -> pa.Array:
-    return pc.if_else(pc.is_in(text, pa.array(spellings, pa.string())), None, text)
+    found = pc.is_in(text, options=_any_of(spellings))
+    return pc.if_else(found, None, text) if found.true_count else text
+
+
+@lru_cache(maxsize=16)
+def _any_of(spellings: tuple[str, ...]) -> pc.SetLookupOptions:
+    return pc.SetLookupOptions(pa.array(spellings, pa.string()))
 
 
 def any_match(text: pa.Array, pattern: str) -> bool:

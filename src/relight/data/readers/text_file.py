@@ -2,6 +2,7 @@
 
 import codecs
 import re
+import threading
 import zipfile
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing
@@ -21,6 +22,7 @@ ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", 
 CUT_ANYWHERE = (None, "utf-8", "ascii", "cp1252", "iso8859-1")
 """Encodings in which a line can be read without the lines before it."""
 LINE_BREAK = re.compile(rb"\r\n?|\n")
+_detecting = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -112,5 +114,6 @@ def _detected(data: bytes) -> str | None:
     """The first text beyond ASCII decides, so that a bad byte further down gets reported."""
     first = 0 if data.isascii() else (len(data) - len(data.lstrip(bytes(range(128))))) // 4 * 4
     sample = data[max(0, first - 1024) : first + 256]
-    found = chardet.detect(sample, include_encodings=ENCODINGS, compat_names=False)["encoding"]
+    with _detecting:  # Or each thread would load chardet's models.
+        found = chardet.detect(sample, include_encodings=ENCODINGS, compat_names=False)["encoding"]
     return None if found == "ascii" else found

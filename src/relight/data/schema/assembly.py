@@ -1,10 +1,9 @@
 """Putting encoded columns side by side in a matrix, on the device that will use it."""
 
 import threading
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
-from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,8 @@ from relight.core.parallel import threads
 from relight.data.schema.hashing import Hashes, hash_numbers
 
 TILE_BYTES, FEWEST_ROWS = 2**20, 1024  # On a CPU, a tile stays in the cache.
-_launches = threading.Lock()
+_turn = threading.Lock()
+_compiled: set[Hashable] = set()
 HASH = """
 __device__ unsigned bits_of(float x) { return __float_as_uint(x); }
 __device__ unsigned bits_of(double x) {
@@ -47,8 +47,9 @@ def place(parts: Sequence[tuple[int, Any]], out: Array) -> None:
             if not on_gpu:
                 out[:, columns] = arrays.dense(part)
     wanted = slice(None) if len(vectors) == out.shape[1] else xp.asarray(list(vectors))
+    copy_end_to_end = _copier(list(vectors.values()))
     for rows, staged in _tiles(out, len(vectors)) if vectors else ():
-        _end_to_end([vector[rows] for vector in vectors.values()], staged)
+        copy_end_to_end(rows, staged)
         _assign(out, (rows, wanted), _sent(staged, xp).reshape(len(vectors), -1).T)
 
 
@@ -57,7 +58,7 @@ def hash_rows(matrix: Array, weights: Hashes) -> Hashes:
     if arrays.device_of(matrix) == "cpu":
         return hash_numbers(matrix, weights)
     factors = arrays.to_device(weights, "gpu")
-    with launching(matrix):
+    with _launching("hash", matrix):
         hashes = _hash_kernel()(matrix, factors, axis=1)
     return np.asarray(hashes.get())
 
@@ -66,36 +67,42 @@ def is_finite(matrix: Array) -> bool:
     if arrays.device_of(matrix) == "cpu":
         return bool(np.isfinite(matrix).all())
     found = arrays.to_device(np.zeros(1, np.int32), "gpu")
-    with launching(matrix):
+    with _launching("finite", matrix):
         _finite_kernel()(matrix, found)
     return not found.get()[0]
 
 
-def launching(matrix: Array) -> AbstractContextManager[Any]:
-    """Hold this to launch a kernel, or each thread would compile it, one after the other."""
-    return _launches if arrays.device_of(matrix) == "gpu" else nullcontext()
+def alone_on_gpu(matrix: Array) -> AbstractContextManager[Any]:
+    """Threads take turns, so that they compile a kernel once and hold one block's temporaries."""
+    return _turn if arrays.device_of(matrix) == "gpu" else nullcontext()
 
 
-def _assign(out: Array, where: Any, values: Array) -> None:
-    with launching(out):
+@contextmanager
+def _launching(kernel: Hashable, matrix: Array) -> Iterator[None]:
+    """Only a kernel's first launch takes a turn, since that one compiles it."""
+    key = kernel, matrix.dtype, type(matrix)
+    with nullcontext() if key in _compiled else alone_on_gpu(matrix):
+        yield
+        _compiled.add(key)
+
+
+def _assign(out: Array, where: tuple[slice, Any], values: Array) -> None:
+    with _launching((type(where[1]), values.flags.c_contiguous), out):
         out[where] = values
 
 
-def _end_to_end(vectors: list[Any], out: Any) -> None:
+def _copier(vectors: list[Any]) -> Callable[[slice, Any], object]:
     """NumPy lets go of the interpreter for each vector, and busy threads then queue for it."""
     if threads.count <= 2:
-        np.concatenate(vectors, out=out)
-        return
-    done = 0
-    for dtype, alike in groupby(vectors, lambda vector: vector.dtype):
-        kind = pa.from_numpy_dtype(dtype)
-        buffers = [[None, pa.py_buffer(np.ascontiguousarray(each))] for each in alike]
-        joined = pa.concat_arrays(
-            [pa.Array.from_buffers(kind, len(vectors[0]), b) for b in buffers]
-        )
-        out[done : (done := done + len(joined))] = np.frombuffer(
-            joined.buffers()[1], dtype, len(joined)
-        )
+        return lambda rows, out: np.concatenate([each[rows] for each in vectors], out=out)
+    columns = [
+        pa.Array.from_buffers(pa.from_numpy_dtype(v.dtype), len(v), [None, pa.py_buffer(v)])
+        for v in map(np.ascontiguousarray, vectors)
+    ]
+    batch = pa.RecordBatch.from_arrays(columns, [""] * len(columns))
+    return lambda rows, out: np.copyto(
+        out.reshape(len(columns), -1), batch[rows].to_tensor(row_major=False).to_numpy().T
+    )
 
 
 def _tiles(out: Array, width: int) -> Any:

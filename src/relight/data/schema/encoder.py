@@ -21,7 +21,7 @@ from relight.data.columns.labels import codes_of
 from relight.data.columns.profile import Profile
 from relight.data.columns.values import Notation
 from relight.data.readers.pieces import Raw, row_count
-from relight.data.schema.assembly import hash_rows, is_finite, launching, place
+from relight.data.schema.assembly import alone_on_gpu, hash_rows, is_finite, place
 from relight.data.schema.column_encoders import CategoryInput, Input, inputs_for
 from relight.data.schema.hashing import Hashes, hash_range, hash_text, scramble, to_fraction
 from relight.data.schema.hold_out import split_of, weights_of
@@ -101,7 +101,7 @@ class Encoder:
         if self.sets_aside and steps:
             reasons = pa.concat_arrays([step.reasons for step in steps])
         if not all(step.finite for step in steps):
-            with launching(features):
+            with alone_on_gpu(features):
                 usable, reasons = self._handle_missing(features, start, reasons)
         if reasons is not None and reasons.null_count < rows:
             usable = np.asarray(reasons.is_null()) & (True if usable is None else usable)
