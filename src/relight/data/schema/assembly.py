@@ -1,7 +1,7 @@
 """Putting encoded columns side by side in a matrix, on the device that will use it."""
 
 import threading
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any
@@ -16,7 +16,7 @@ from relight.data.schema.hashing import Hashes, hash_numbers
 
 TILE_BYTES, FEWEST_ROWS = 2**20, 1024  # On a CPU, a tile stays in the cache.
 _turn = threading.Lock()
-_compiled: set[Hashable] = set()
+_compiled: set[object] = set()
 HASH = """
 __device__ unsigned bits_of(float x) { return __float_as_uint(x); }
 __device__ unsigned bits_of(double x) {
@@ -78,7 +78,7 @@ def alone_on_gpu(matrix: Array) -> AbstractContextManager[Any]:
 
 
 @contextmanager
-def _launching(kernel: Hashable, matrix: Array) -> Iterator[None]:
+def _launching(kernel: object, matrix: Array) -> Iterator[None]:
     """Only a kernel's first launch takes a turn, since that one compiles it."""
     key = kernel, matrix.dtype, type(matrix)
     with nullcontext() if key in _compiled else alone_on_gpu(matrix):
