@@ -24,7 +24,7 @@ from relight.flows.train import train
 from relight.job.nightly_spec import ScheduleSpec
 from relight.job.secrets import has_secrets, without_secrets
 from relight.job.spec import Job
-from relight.nightly.registry import registered_name
+from relight.nightly.versions import registered_name
 from relight.report.markdown import escape_markdown
 from relight.supervisor.record.outcome import TAG
 

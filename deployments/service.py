@@ -19,7 +19,7 @@ from relight.inference.allowed_code import allow
 from relight.job.file import load_job
 from relight.job.spec import Job
 from relight.nightly.night import check_nightly
-from relight.nightly.registry import registered_name
+from relight.nightly.versions import registered_name
 from relight.store.home import relight_home
 from relight.supervisor.server import process as server
 from relight.supervisor.server.child import NO_TELEMETRY

@@ -23,7 +23,8 @@ from relight.models.catalog import ModelSpec
 from relight.nightly.gate import Comparison, Promotion, judge, too_few_rows
 from relight.nightly.markdown import promotion_markdown
 from relight.nightly.night import Night, parse_day, prepare_night
-from relight.nightly.registry import open_registry, registered_name
+from relight.nightly.registry import open_registry
+from relight.nightly.versions import registered_name
 from relight.store.fair_lock import queue_in_order
 from relight.store.folder import Folder
 from relight.store.home import relight_home

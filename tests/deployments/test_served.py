@@ -14,7 +14,7 @@ import pytest
 
 import relight
 from relight.deployments.automations import ZOMBIES, zombie_automation
-from relight.nightly.registry import registered_name
+from relight.nightly.versions import registered_name
 from support.browser import browser_page
 from support.manual import blocks, shell
 from support.runs import Command, read_predictions, wait_for, write_job

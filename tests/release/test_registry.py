@@ -23,7 +23,8 @@ from relight.cli.arguments import build_parser
 from relight.cli.main import _run
 from relight.core.errors import RelightError
 from relight.nightly.gate import Promotion
-from relight.nightly.registry import Origin, open_registry
+from relight.nightly.registry import open_registry
+from relight.nightly.versions import Origin
 from relight.store.folder import Folder
 from relight.supervisor.server.child import reserved_port
 from relight.supervisor.server.process import is_listening

@@ -10,7 +10,8 @@ from relight.cli.terminal import Terminal, say, say_json
 from relight.core.errors import InputError
 from relight.job.file import absolute
 from relight.nightly.pruning import old_runs, old_versions
-from relight.nightly.registry import CHAMPION, Registry, Version, open_registry
+from relight.nightly.registry import CHAMPION, Registry, open_registry
+from relight.nightly.versions import Version
 from relight.report.wording import figure
 from relight.store.folder import open_folder
 from relight.store.home import relight_home

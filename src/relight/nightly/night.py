@@ -16,7 +16,8 @@ from relight.models.base import Model
 from relight.models.catalog import declaration_of
 from relight.models.stored import load_model
 from relight.nightly.gate import Promotion, check_gate
-from relight.nightly.registry import Origin, Registry, Version, open_registry
+from relight.nightly.registry import Registry, open_registry
+from relight.nightly.versions import Origin, Version
 from relight.store.folder import Folder
 from relight.store.home import default_run_folder, relight_home
 from relight.store.own_files import MODEL, PROMOTION

@@ -3,20 +3,15 @@
 import json
 import logging
 import os
-import re
 import sqlite3
 import tempfile
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
-
 from relight.core.errors import InputError, RelightError, StorageError
-from relight.core.fingerprints import fingerprint
 from relight.core.redact import redact, redact_values
 from relight.core.result import Result
 from relight.job.secrets import without_secrets
@@ -31,6 +26,8 @@ from relight.nightly.mlflow_package import (
     mend_package,
     write_package,
 )
+from relight.nightly.search_runs import log_search
+from relight.nightly.versions import TAG, Origin, Version, registered_name, version_of
 from relight.store.folder import Folder
 from relight.store.home import relight_home, slug
 from relight.store.locks import queue_for
@@ -39,45 +36,8 @@ from relight.store.own_files import remove_model
 CHAMPION = "champion"
 EXPERIMENT = "relight"
 _ARTIFACT = "model"
-_TAG = "relight."
-_MENDED = f"{_TAG}mended"
+_MENDED = f"{TAG}mended"
 """A registered model's tag: its versions up to this number need no mending."""
-
-
-class Origin(BaseModel):
-    """Where a version came from. Each field is a tag of it."""
-
-    kind: str = ""
-    fingerprint: str = ""
-    """Of the data and the job together."""
-    data_fingerprint: str = ""
-    data_date: str = ""
-    """The date in the data's path, if it has one."""
-    flow_run_id: str = ""
-    folder: str = ""
-    attempts: int = 0
-
-
-@dataclass(frozen=True)
-class Version:
-    name: str
-    number: int
-    created: float
-    run_id: str
-    origin: Origin
-    decision: str | None
-    """The gate's reason; None if its night ended before it was settled."""
-    replaced: int | None
-    """The champion that it took over from."""
-    staged: bool = False
-    """Whether it is in MLflow's Staging or Production."""
-
-    def __str__(self) -> str:
-        return f"{self.name}@{self.number}"
-
-
-def registered_name(job_name: str) -> str:
-    return job_name if re.fullmatch(r"[A-Za-z0-9_][\w-]{0,66}", job_name, re.A) else slug(job_name)
 
 
 @contextmanager
@@ -129,14 +89,14 @@ class Registry:
         """Oldest first."""
         query = f"name = '{registered_name(name)}'"
         found = _every_page(self._client.search_model_versions, filter_string=query)
-        return sorted(map(_version, found), key=lambda version: version.number)
+        return sorted(map(version_of, found), key=lambda version: version.number)
 
     def champion(self, name: str) -> Version | None:
         name = registered_name(name)
         if not self._client.search_registered_models(filter_string=f"name = '{name}'"):
             return None
         number = self._client.get_registered_model(name).aliases.get(CHAMPION)
-        version = _version(self._client.get_model_version(name, number)) if number else None
+        version = version_of(self._client.get_model_version(name, number)) if number else None
         return None if version and self.is_gone(version) else version
 
     def is_gone(self, version: Version) -> bool:
@@ -159,7 +119,7 @@ class Registry:
             if source.startswith("models:"):
                 source = self._client.get_model_version_download_uri(each.name, each.version)
             users.update({each.run_id, *source.split("/")})
-        originals = [_version(each) for each in found if not each.source.startswith("models:")]
+        originals = [version_of(each) for each in found if not each.source.startswith("models:")]
         return [each for each in originals if each.origin.fingerprint and users[each.run_id] == 1]
 
     def find(self, name: str, which: str | int) -> Version:
@@ -222,40 +182,13 @@ class Registry:
             client.log_artifacts(run.run_id, model.root, f"{_ARTIFACT}/{DATA}")
         client.set_terminated(run.run_id)
         if not client.search_registered_models(filter_string=f"name = '{registered}'"):
-            client.create_registered_model(registered, tags={f"{_TAG}job": name})
-        tags = {f"{_TAG}{key}": str(value) for key, value in origin if value}
+            client.create_registered_model(registered, tags={f"{TAG}job": name})
+        tags = {f"{TAG}{key}": str(value) for key, value in origin if value}
         source = f"{run.artifact_uri}/{_ARTIFACT}"
-        return _version(client.create_model_version(registered, source, run.run_id, tags=tags))
+        return version_of(client.create_model_version(registered, source, run.run_id, tags=tags))
 
     def record_search(self, result: Result) -> None:
-        """As a run for the search, with a run below it for each trial."""
-        from mlflow.entities import Metric, Param
-
-        client, experiment, name = self._client, self._experiment(), registered_name(result.name)
-        identity = fingerprint(name, [each.model_dump() for each in result.trials])
-        if client.search_runs([experiment], f"tags.`{_TAG}search` = '{identity}'", max_results=1):
-            return  # The same command was run again.
-        search = client.create_run(experiment, run_name=f"{name}-search").info.run_id
-        for trial in result.trials:
-            tags = {"mlflow.parentRunId": search, f"{_TAG}trial": trial.state}
-            run = client.create_run(
-                experiment, tags=tags, run_name=f"{name}-trial-{trial.number}"
-            ).info
-            scores = {str(result.tuned_for): trial.value, "seconds": trial.seconds}
-            client.log_batch(
-                run.run_id,
-                metrics=[
-                    Metric(k, v, run.start_time, 0) for k, v in scores.items() if v is not None
-                ],
-                params=[Param(key, str(value)) for key, value in trial.params.items()],
-            )
-            ending = {"complete": "FINISHED", "pruned": "KILLED", "failed": "FAILED"}[trial.state]
-            client.set_terminated(run.run_id, ending)
-        client.log_batch(
-            search, params=[Param(k, str(v)) for k, v in (result.best_params or {}).items()]
-        )
-        client.set_tag(search, f"{_TAG}search", identity)
-        client.set_terminated(search)
+        log_search(self._client, self._experiment(), result)
 
     def settle(self, version: Version, decision: str) -> None:
         self._tag(version, "decision", redact(decision)[:2000])
@@ -329,7 +262,7 @@ class Registry:
 
     def _models(self) -> list[Any]:
         found = _every_page(self._client.search_registered_models)
-        return [model for model in found if f"{_TAG}job" in model.tags]
+        return [model for model in found if f"{TAG}job" in model.tags]
 
     def _run(self, version: Version) -> Any:
         """None if it was deleted for good, or the version was made by hand without one."""
@@ -355,7 +288,7 @@ class Registry:
         return kept if kept.exists() else self._home / "fetched" / slug(version.run_id)
 
     def _tag(self, version: Version, key: str, value: str) -> None:
-        self._client.set_model_version_tag(version.name, str(version.number), _TAG + key, value)
+        self._client.set_model_version_tag(version.name, str(version.number), TAG + key, value)
 
     def _experiment(self) -> str:
         from relight.nightly.registry_database import GUEST, in_a_home
@@ -374,21 +307,6 @@ class Registry:
                 # It holds the champions' files, which `mlflow gc` would take with it.
                 client.restore_experiment(found.experiment_id)
             return str(found.experiment_id)
-
-
-def _version(found: Any) -> Version:
-    tags = {key.removeprefix(_TAG): value for key, value in found.tags.items() if _TAG in key}
-    replaced = int(tags["replaced"]) if "replaced" in tags else None
-    return Version(
-        found.name,
-        int(found.version),
-        found.creation_timestamp / 1000,
-        found.run_id or "",
-        Origin.model_validate(tags),
-        redact_values(tags.get("decision")),
-        replaced,
-        found.current_stage in ("Staging", "Production"),
-    )
 
 
 def _every_page(search: Any, **query: str) -> Iterator[Any]:

@@ -1,0 +1,63 @@
+"""A registered version of a model, as MLflow's tags describe it."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel
+
+from relight.core.redact import redact_values
+from relight.store.home import slug
+
+TAG = "relight."
+
+
+class Origin(BaseModel):
+    """Where a version came from. Each field is a tag of it."""
+
+    kind: str = ""
+    fingerprint: str = ""
+    """Of the data and the job together."""
+    data_fingerprint: str = ""
+    data_date: str = ""
+    """The date in the data's path, if it has one."""
+    flow_run_id: str = ""
+    folder: str = ""
+    attempts: int = 0
+
+
+@dataclass(frozen=True)
+class Version:
+    name: str
+    number: int
+    created: float
+    run_id: str
+    origin: Origin
+    decision: str | None
+    """The gate's reason; None if its night ended before it was settled."""
+    replaced: int | None
+    """The champion that it took over from."""
+    staged: bool = False
+    """Whether it is in MLflow's Staging or Production."""
+
+    def __str__(self) -> str:
+        return f"{self.name}@{self.number}"
+
+
+def registered_name(job_name: str) -> str:
+    return job_name if re.fullmatch(r"[A-Za-z0-9_][\w-]{0,66}", job_name, re.A) else slug(job_name)
+
+
+def version_of(found: Any) -> Version:
+    tags = {key.removeprefix(TAG): value for key, value in found.tags.items() if TAG in key}
+    replaced = int(tags["replaced"]) if "replaced" in tags else None
+    return Version(
+        found.name,
+        int(found.version),
+        found.creation_timestamp / 1000,
+        found.run_id or "",
+        Origin.model_validate(tags),
+        redact_values(tags.get("decision")),
+        replaced,
+        found.current_stage in ("Staging", "Production"),
+    )
