@@ -1,9 +1,11 @@
-"""fast_hdbscan's exact HDBSCAN, on the CPUs of one worker."""
+"""An exact HDBSCAN, on the CPUs of one worker."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from relight.cluster.machine import usable_cores
 from relight.core import arrays
 from relight.models.base import Fit, FitRequest, Step
 from relight.models.hdbscan.declaration import HDBSCAN, HDBSCANSpec
@@ -36,23 +38,16 @@ class HDBSCANEngine(WholeEngine):
 
 
 def _cluster(tell: Callable[[int], None], spec: HDBSCANSpec, rows: WholeRows) -> Bundle:
-    import numba
-    from fast_hdbscan.boruvka import parallel_boruvka
     from fast_hdbscan.hdbscan import clusters_from_spanning_tree
-    from fast_hdbscan.numba_kdtree import build_kdtree
+
+    from relight.models.hdbscan.spanning import spanning_tree
 
     use_every_core()
     # It works in float32, which must hold the differences and their squares.
     points = rows.features - arrays.central_point(rows.features)
     scale = float(arrays.power_of_two_below(abs(points).max() or 1))
-    # Its front door would turn to a random, approximate search beyond 30 features.
-    tree, _, reach = parallel_boruvka(
-        build_kdtree((points / scale).astype(np.float32)),
-        numba.get_num_threads(),
-        min_samples=spec.neighbors,
-        sample_weights=np.empty(1, np.float32),
-        reproducible=True,
-    )
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        tree, reach = spanning_tree((points / scale).astype(np.float32), spec.neighbors, pool)
     tell(1)
     found, certainty, *_ = clusters_from_spanning_tree(tree, min_cluster_size=spec.min_cluster_size)
     labels = by_size(found)
