@@ -77,10 +77,13 @@ def predict(
             both = partial(_by_either, predictor.apply, predictor_of(judged).apply, fraction)
             predictor = replace(predictor, apply=both)
         writer.dataset = engine.resident.reading(dataset)
-        roomy = budget.reads_ahead(context.compute)
+        roomy = predictor.reads_ahead and budget.reads_ahead(context.compute)
         device = context.plan.device if predictor.on_worker else "cpu"
         groups = writer.groups(
-            predictor.apply, predictor.chunk_rows, device, range(4 if roomy else 1)
+            predictor.apply,
+            predictor.chunk_rows,
+            None if predictor.looks_up else device,
+            range(4 if roomy else 1),
         )
         with context.elastic(predictor.on_worker):
             writer.write(groups, on_workers=predictor.on_worker)
@@ -145,7 +148,7 @@ class PredictionWriter:
         self,
         wanted: Sequence[RowRange],
         apply: Callable[[Batch], pa.Table],
-        device: Device,
+        device: Device | None,
         ahead: range,
     ) -> Chunks:
         blocks = [self.dataset.block(*rows) for rows in wanted]
@@ -153,7 +156,11 @@ class PredictionWriter:
         return Chunks(blocks, apply, device, self._extra_columns, self.predictions, ahead, lineage)
 
     def groups(
-        self, apply: Callable[[Batch], pa.Table], chunk_rows: int, device: Device, ahead: range
+        self,
+        apply: Callable[[Batch], pa.Table],
+        chunk_rows: int,
+        device: Device | None,
+        ahead: range,
     ) -> list[Chunks]:
         """What is left, as the work of a few tasks for each worker."""
         wanted = unfinished(self._ranges(chunk_rows), sorted(self._counted))

@@ -12,6 +12,7 @@ import pytest
 
 import relight
 from relight.data import blobs
+from relight.data.readers.csv import on_gpu
 from relight.data.schema import assembly
 from support.machine import ROOT
 from support.nvrtc import compile_kernels
@@ -132,6 +133,7 @@ def test_kernels_compile_and_fit(drivers, card, shapes, types):
 @pytest.mark.parametrize("card", CARDS)
 def test_kernels_that_are_kept_as_text_compile(card):
     assert "blobs" in compiled(blobs.KERNEL, CARDS[card][0])
+    assert "read_cells" in compiled(on_gpu.SOURCE.read_text(), CARDS[card][0])
     source = f"""{assembly.HASH}
     extern "C" __global__ void hash(float* x, double* y, unsigned long long* out) {{
       *out = scrambled(bits_of(*x)) + scrambled(bits_of(*y));

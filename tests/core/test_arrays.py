@@ -17,6 +17,19 @@ def test_dense_round_trip(device, rows):
     np.testing.assert_array_equal(arrays.to_host(moved), x)
 
 
+@pytest.mark.gpu
+def test_pinned_rows_go_back_whole_or_in_part():
+    x = np.arange(3_000_001 * 7, dtype=np.float64).reshape(-1, 7)
+    on_gpu = arrays.to_device(x, "gpu")
+    np.testing.assert_array_equal(arrays.fetched(on_gpu), x)
+    for _ in range(3):  # Memory that was freed while still pinned would keep its old pages.
+        on_gpu += 1
+        x += 1
+        pinned = arrays.to_pinned(on_gpu)
+        for rows in (slice(None), slice(1_000_001, None), slice(5, 9)):
+            np.testing.assert_array_equal(arrays.to_device(pinned[rows], "gpu").get(), x[rows])
+
+
 @pytest.mark.parametrize("rows", [0, 40])
 @pytest.mark.parametrize("form", [sparse.csr_matrix, sparse.csr_array])
 def test_sparse_round_trip(make_rows, device, form, rows):

@@ -58,6 +58,8 @@ def device(request, monkeypatch):
     """Every file of these tests must mean the same on a GPU, where many threads read it."""
     if request.param == "gpu":
         monkeypatch.setattr("relight.core.parallel.threads.count", 4)
+        monkeypatch.setattr("relight.core.parallel.threads.has_a_gpu", True)
+        monkeypatch.setattr("relight.data.readers.csv.on_gpu.FEWEST_BYTES", 1)
     return request.param
 
 

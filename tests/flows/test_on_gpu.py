@@ -8,6 +8,8 @@ import pandas as pd
 import pytest
 
 import relight
+from relight.job.as_work import open_source
+from relight.job.spec import Job
 from support.losses import kill_after_checkpoints, slow_checkpoints
 from support.machine import ROOT
 from support.runs import Command, assert_same_but_for_rounding, write_job
@@ -133,6 +135,26 @@ def test_data_of_four_times_the_gpus_share_is_streamed(tmp_path, model, metric):
     assert final_plan(streamed) == ("blockwise", "gpu", "tcp")
     scores = [each.result["metrics"][metric] for each in (streamed, resident)]
     assert scores[0] == pytest.approx(scores[1], rel=1e-5)
+
+
+@pytest.mark.parametrize("limit", ["32GiB", "8GiB"])
+@pytest.mark.parametrize("kind", ["kmeans", "xgboost"])
+def test_answers_are_right_past_two_billion_values(tmp_path, kind, limit):
+    data = BLOBS | {"n_samples": 43_000_000, "n_features": 64, "centers": 2}
+    model = {"kind": kind} | ({"n_clusters": 2} if kind == "kmeans" else {"rounds": 3})
+    done = run(tmp_path, data=data, model=model, cluster={"gpu_memory_limit": limit})
+    assert done.causes == [None] and not [
+        n for n in done.events("notice") if "external" in n["text"]
+    ]
+    last = open_source(Job(data=data, model=model)).block(42_990_000, 43_000_000).read().target
+    found = pd.read_parquet(done.out / "predictions", filters=[("row", ">=", 42_990_000)])
+    assert (
+        len(set(zip(found["prediction"], last, strict=True))) == found["prediction"].nunique() == 2
+    )
+    metrics = done.result["metrics"]
+    if kind == "kmeans":
+        assert metrics["inertia"] == pytest.approx(43_000_000 * 64, rel=1e-3)
+    assert metrics["adjusted_rand" if kind == "kmeans" else "accuracy"] > 0.9999
 
 
 def test_missing_ucx_restarts_on_tcp(tmp_path, without_ucx):

@@ -1,5 +1,6 @@
 """Turn a plan into a running cluster, and let go of it again."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -17,7 +18,7 @@ from relight.cluster.credentials import tls_config, wants_our_key, write_key
 from relight.cluster.keeper import Endpoint
 from relight.cluster.local import start_local_cluster
 from relight.cluster.machine import local_threads
-from relight.cluster.spec import ClusterSpec
+from relight.cluster.spec import ClusterSpec, byte_count
 from relight.cluster.workers import (
     Worker,
     await_start,
@@ -96,6 +97,8 @@ def provision(
     # A local cluster was started without the excluded GPUs, and names its workers afresh.
     wanted = plan.model_copy(update={"excluded": ()}) if spec.local else plan
     addresses = remote.await_workers(client, spec, wanted, lambda text: send(Waiting(text=text)))
+    hoped_for_gpus = plan.device == "gpu" or plan.seeks_gpus
+    limit = byte_count(spec.gpu_memory_limit) if spec.gpu_memory_limit else math.inf
     welcome = partial(
         greet,
         client,
@@ -104,12 +107,12 @@ def provision(
         is_ours=not spec.attached,
         on_its_host=_most_on_a_host(addresses),
         cores=local_threads(plan) if spec.local else None,
+        gpu_bytes=limit if hoped_for_gpus else 0,
     )
     workers = meet(client, addresses, welcome, wait_for_all=not spec.attached, notify=notify)
     if silent := sorted(set(addresses) - {worker.address for worker in workers}):
         notify(f"Leaving out workers that run no task: {', '.join(silent)}.")
     workers = workers[: plan.n_workers]
-    hoped_for_gpus = plan.device == "gpu" or plan.seeks_gpus
     plan = _as_found(plan, workers, address, gpu_wanted=spec.device == "gpu" or engine.gpu_only)
     if hoped_for_gpus and plan.device == "cpu":
         some = any(worker.gpu for worker in workers)

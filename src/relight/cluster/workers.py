@@ -29,6 +29,8 @@ from relight.internals import dask as dask_internals
 STRAGGLER_SECONDS = 15.0
 CUDA_HOST_BYTES = 512 * 2**20
 """What CUDA's libraries take of a GPU worker's host memory."""
+GPU_BYTES_A_THREAD = 256 * 2**20
+"""Several times what a thread takes to parse text there."""
 
 
 @dataclass(frozen=True)
@@ -87,12 +89,14 @@ def greet(
     is_ours: bool,
     cores: int | None,
     on_its_host: int = 1,
+    gpu_bytes: float = 0,
 ) -> "Future[Worker]":
     """Prepare a worker. A task does it, so a blocked worker does not answer.
 
-    `on_its_host` counts the workers that share its machine.
+    `on_its_host` counts the workers that share its machine. `gpu_bytes` is the most that the plan
+    lets it use of a GPU.
     """
-    given = env, stacks, is_ours, cores, on_its_host
+    given = env, stacks, is_ours, cores, on_its_host, gpu_bytes
     return client.submit(_prepare, *given, workers=[address], pure=False, priority=100)
 
 
@@ -150,7 +154,12 @@ def meet(
 
 
 def _prepare(
-    env: dict[str, str], stacks: Path | None, is_ours: bool, cores: int | None, on_its_host: int
+    env: dict[str, str],
+    stacks: Path | None,
+    is_ours: bool,
+    cores: int | None,
+    on_its_host: int,
+    gpu_bytes: float,
 ) -> Worker:
     worker = get_worker()
     os.environ.update(env)
@@ -164,6 +173,8 @@ def _prepare(
     met = describe(worker)
     met = replace(met, threads=cores or cores_of(met, on_its_host))
     threads.allow(met.threads, met.memory_limit - (CUDA_HOST_BYTES if met.gpu else 0))
+    own = min(gpu_bytes, met.gpu.free + met.pooled) if met.gpu and met.pinned_to_gpu else 0
+    threads.has_a_gpu = own >= met.threads * GPU_BYTES_A_THREAD
     return met
 
 

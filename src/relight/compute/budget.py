@@ -27,8 +27,10 @@ def device_bytes(compute: Compute) -> int:
 def resident_bytes(compute: Compute) -> int:
     if compute.plan.external_memory:
         return 0
-    spare = device_bytes(compute) - _WORKING_BLOCKS * block_bytes(compute)
-    return int(max(0, spare) * _RESIDENT_SHARE[compute.plan.device])
+    working = _WORKING_BLOCKS * block_bytes(compute)
+    spare = max(0, device_bytes(compute) - working)
+    share = int(spare * _RESIDENT_SHARE[compute.plan.device])
+    return min(share, spare - working) if _feeds_a_gpu(compute) else share
 
 
 def spare_host_bytes(compute: Compute) -> int:
@@ -40,11 +42,18 @@ def spare_host_bytes(compute: Compute) -> int:
 
 def reads_ahead(compute: Compute) -> bool:
     """Whether there is room for several more blocks on their way."""
-    return resident_bytes(compute) >= 4 * _WORKING_BLOCKS * block_bytes(compute)
+    roomy = resident_bytes(compute) >= 4 * _WORKING_BLOCKS * block_bytes(compute)
+    return roomy or _feeds_a_gpu(compute)
+
+
+def _feeds_a_gpu(compute: Compute) -> bool:
+    """With such a host, even a small card sets room aside for blocks on their way."""
+    return spare_host_bytes(compute) > 0
 
 
 def block_bytes(compute: Compute) -> int:
-    return _portion(compute, 12, _LARGEST_BLOCK[compute.plan.device])
+    parts = _WORKING_BLOCKS * (4 if _feeds_a_gpu(compute) else 2)
+    return _portion(compute, parts, _LARGEST_BLOCK[compute.plan.device])
 
 
 def weights(compute: Compute, dataset: Dataset) -> list[float]:
@@ -81,7 +90,8 @@ def runs(compute: Compute, dataset: Dataset) -> list[list[Block]]:
 def chunk_rows(compute: Compute, row_bytes: float, row_work: float) -> int:
     """Rows to predict at once, given a row's bytes in and out, and its multiply-adds."""
     device = compute.plan.device
-    by_memory = _portion(compute, 8, _LARGEST_CHUNK[device]) / (row_bytes + ROW_OVERHEAD)
+    parts = 24 if _feeds_a_gpu(compute) else 8
+    by_memory = _portion(compute, parts, _LARGEST_CHUNK[device]) / (row_bytes + ROW_OVERHEAD)
     by_time = max(rows_in_seconds(compute, row_work), _EFFICIENT_ROWS[device])
     return max(1, int(min(by_memory, by_time, MAX_CHUNK_ROWS)))
 

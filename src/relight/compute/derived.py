@@ -24,6 +24,8 @@ class Transformer:
     row_bytes: float
     sparse: bool = False
     drops_rows: bool = False
+    looks_up: bool = False
+    """It goes by each row's position, so the features that it replaces need not be read."""
 
     def schema_after(self, before: Schema) -> Schema:
         return Schema(
@@ -47,6 +49,7 @@ class Derived(Dataset):
         self.take_facts_of(source)
         self.schema, self.row_bytes = transformer.schema_after(source.schema), transformer.row_bytes
         self._source, self._apply, self._piece_rows = source, transformer.apply, piece_rows
+        self._looks_up = transformer.looks_up
 
     @property
     def has_target(self) -> bool:
@@ -62,12 +65,14 @@ class Derived(Dataset):
     def block(self, start: int, stop: int) -> Block:
         inner = self._edges[bisect_right(self._edges, start) : bisect_left(self._edges, stop)]
         pieces = [self._source.block(*span) for span in pairwise([start, *inner, stop])]
-        return _DerivedBlock(pieces, self._apply)
+        return _DerivedBlock(pieces, self._apply, self._looks_up)
 
 
 class _DerivedBlock(Block):
-    def __init__(self, pieces: list[Block], apply: Callable[[Batch, Device], Batch]) -> None:
-        self._pieces, self._apply = pieces, apply
+    def __init__(
+        self, pieces: list[Block], apply: Callable[[Batch, Device], Batch], looks_up: bool
+    ) -> None:
+        self._pieces, self._apply, self._looks_up = pieces, apply, looks_up
         self.start, self.stop = pieces[0].start, pieces[-1].stop
         self.concurrent = all(piece.concurrent for piece in pieces)
 
@@ -75,7 +80,12 @@ class _DerivedBlock(Block):
         return next(piece for piece in self._pieces if row < piece.stop).place(row)
 
     def read(self, device: Device = "cpu", *, split: bool = False) -> Batch:
+        if self._looks_up:
+            return self._apply(self.read_beside(split=split), device)
         return _joined([self._apply(p.read(device, split=split), device) for p in self._pieces])
+
+    def read_beside(self, *, split: bool = False) -> Batch:
+        return _joined([p.read_beside(split=split).without_features() for p in self._pieces])
 
 
 def _joined(batches: Sequence[Batch]) -> Batch:

@@ -139,8 +139,8 @@ class _ResidentBlock(Block):
     def __init__(
         self, block: Block, key: tuple[str, str], home: int, worker: str | None, *, whole: bool
     ) -> None:
-        self._block, self._home, self._whole = block, home, whole
-        self._store, self._dataset = key
+        self._block, self._whole = block, whole
+        self._store, self._key = key[0], (key[1], home)
         self.start, self.stop = block.start, block.stop
         self.worker, self.concurrent = worker, block.concurrent
 
@@ -148,11 +148,19 @@ class _ResidentBlock(Block):
         return self._block.place(row)
 
     def read(self, device: Device = "cpu", *, split: bool = False) -> Batch:
-        store = _stores.get(self._store)
-        key, began = (self._dataset, self._home), time.monotonic()
-        if store and (kept := store.find(key, self.stop, split=split)):
+        if kept := self._kept(split):
             return kept.part(self.start, self.stop, device, split=split)
+        began = time.monotonic()
         batch = self._block.read(device, split=split)
-        if store and self._whole:
-            store.keep(key, batch, device, time.monotonic() - began)
+        if self._whole and (store := _stores.get(self._store)):
+            store.keep(self._key, batch, device, time.monotonic() - began)
         return batch
+
+    def read_beside(self, *, split: bool = False) -> Batch:
+        if kept := self._kept(split):
+            return kept.without_features().part(self.start, self.stop, "cpu", split=split)
+        return self._block.read_beside(split=split)
+
+    def _kept(self, split: bool) -> Batch | None:
+        store = _stores.get(self._store)
+        return store.find(self._key, self.stop, split=split) if store else None

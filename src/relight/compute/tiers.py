@@ -89,7 +89,8 @@ class Tiers:
         size = arrays.nbytes(batch.features) + batch.host_bytes
         for sizes in ({"host": size}, *[{"disk": size}] * worth_the_disk):
             if self._take(sizes):
-                batch = replace(batch, features=arrays.to_host(batch.features))
+                move = arrays.to_host if "disk" in sizes else arrays.to_pinned
+                batch = replace(batch, features=move(batch.features))
                 with suppress(OSError):  # The disk has filled up, and the files are still there.
                     self._note(key, batch, self._write(batch) if "disk" in sizes else batch, sizes)
                 return

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import mmap
 import os
 import sys
+import weakref
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -65,6 +67,36 @@ def to_host(x: Array) -> Array:
     return x.get() if device_of(x) == "gpu" else x
 
 
+def to_pinned(x: Array) -> Array:
+    """`x` on the host, where it can go back to its GPU at the bus's full speed."""
+    if device_of(x) == "cpu" or is_sparse(x) or x.nbytes <= 4 * PINNED_BYTES:
+        return to_host(x)
+    from cupy.cuda import runtime
+
+    # NumPy's huge pages are pinned several times as fast as CUDA's own small ones.
+    copy = np.empty(x.shape, x.dtype)
+    copy.reshape(-1)[:: mmap.PAGESIZE // x.itemsize] = 0  # CUDA would fault them in under a lock.
+    with suppress(runtime.CUDARuntimeError):  # Some systems limit it.
+        runtime.hostRegister(copy.ctypes.data, copy.nbytes, 0)
+        weakref.finalize(copy, runtime.hostUnregister, copy.ctypes.data).atexit = False
+    return x.get(out=copy)
+
+
+def fetched(x: Array) -> Array:
+    """A GPU's array on the host. Unlike with `to_host`, several threads can make theirs at once."""
+    copy = np.empty(x.shape, x.dtype)
+    content, at = copy.reshape(-1).view(np.uint8), 0
+    for piece in host_pieces(x) if x.size else ():
+        content[at : (at := at + len(piece))] = np.frombuffer(piece, np.uint8)
+    return copy
+
+
+def fill(x: Array, content: bytes | memoryview) -> None:
+    source, at = np.frombuffer(content, np.uint8), 0
+    for piece in pieces_to_fill(x):
+        np.frombuffer(piece, np.uint8)[:] = source[at : (at := at + len(piece))]
+
+
 def to_device(x: Array, device: Device) -> Array:
     """`x` on `device`, C-ordered or CSR. No copy is made of an array that already is."""
     if device == "cpu":
@@ -83,7 +115,7 @@ def to_device(x: Array, device: Device) -> Array:
 
 
 def _upload(x: Array) -> Array:
-    """Threads fill small pinned buffers, since one core copies far slower than the bus."""
+    """Unless `x` is pinned, threads fill buffers that are: one core is far slower than the bus."""
     import cupy
 
     if x.nbytes <= 4 * PINNED_BYTES:
@@ -93,6 +125,12 @@ def _upload(x: Array) -> Array:
     pieces = list(spans(len(source), PINNED_BYTES))
     threads = min(8, len(os.sched_getaffinity(0)))
     cupy.cuda.get_current_stream().synchronize()  # earlier kernels may still use this memory
+    runtime = cupy.cuda.runtime
+    if runtime.pointerGetAttributes(x.ctypes.data).type == runtime.memoryTypeHost:
+        stream = cupy.cuda.Stream(non_blocking=True)
+        result.data.copy_from_host_async(x.ctypes.data, x.nbytes, stream)
+        stream.synchronize()
+        return result
 
     def send(thread: int) -> None:
         with result.device:

@@ -18,6 +18,8 @@ class Threads:
         self.count = 1
         self.spare_bytes = 0
         """What a scan may keep of the text that it has parsed."""
+        self.has_a_gpu = False
+        """One that the plan computes on, with room to parse text."""
         self._pool = ThreadPoolExecutor(1)
         self._inside = threading.local()
 
@@ -30,6 +32,11 @@ class Threads:
     def ahead(self) -> int:
         """How many blocks may be on their way while another is worked on."""
         return min(MOST_AHEAD, self.count - 1)
+
+    def step_factor(self, step_bytes: int) -> int:
+        """How many steps to take as one. With short ones, threads queue for the interpreter."""
+        affordable = self.spare_bytes // self.count // step_bytes
+        return max(4, min(16, affordable)) if self.count > 2 else 1
 
     def release_memory(self) -> None:
         """A small worker needs it back. A large one would only fault the same pages in again."""

@@ -161,6 +161,10 @@ class Batch:
     def stop(self) -> int:
         return self.start + int(self.features.shape[0])
 
+    def without_features(self) -> "Batch":
+        x = self.features
+        return replace(self, features=np.empty((x.shape[0], 0), x.dtype), neighbors=None)
+
     def part(self, start: int, stop: int, device: Device, *, split: bool) -> "Batch":
         """Some of its rows. They share its memory, unless they are sparse or change device."""
         batch = self if split else replace(self, split=None)
@@ -187,6 +191,10 @@ class Block(ABC):
 
     @abstractmethod
     def read(self, device: Device = "cpu", *, split: bool = False) -> Batch: ...
+
+    def read_beside(self, *, split: bool = False) -> Batch:
+        """For a caller that ignores `features` and `usable`, which may then be left out."""
+        return self.read(split=split)
 
     def place(self, row: int) -> object:
         """Where one of its rows comes from, in words."""

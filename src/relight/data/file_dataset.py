@@ -58,6 +58,15 @@ class FileBlock(Block):
             if not isinstance(sys.exception(), OutageError):
                 threads.map(DataFile.verify, files)  # A change explains any other error, too.
 
+    def read_beside(self, *, split: bool = False) -> Batch:
+        encoder = self.encoder
+        if encoder.sets_aside or (split and encoder.split_by == "content"):
+            return self.read(split=split)
+        bare = encoder.without_features()
+        if not (bare.columns or split):
+            return Batch(self.start, np.empty((self.stop - self.start, 0), bare.dtype))
+        return (replace(self, encoder=bare) if bare.columns else self).read(split=split)
+
     def place(self, row: int) -> object:
         row -= self.start
         for piece, start, stop in self.spans:

@@ -75,13 +75,16 @@ class Chunks:
         self,
         blocks: Sequence[Block],
         apply: Callable[[Batch], pa.Table],
-        device: Device,
+        device: Device | None,
         extra_columns: ExtraColumns,
         predictions: Predictions,
         ahead: range,
         lineage: Mapping[RowRange, bytes],
     ) -> None:
-        """`ahead` bounds how many other chunks are read, and written, while one is computed."""
+        """`ahead` bounds how many other chunks are read, and written, while one is computed.
+
+        Without a `device`, the features are not needed.
+        """
         self.blocks, self.apply, self.device = blocks, apply, device
         self.extra_columns, self.predictions, self.ahead = extra_columns, predictions, ahead
         self.lineage = lineage
@@ -99,13 +102,15 @@ class Chunks:
             on_done(rows, len(rejected or ()))
 
         ahead = min(max(threads.ahead, self.ahead[0]), self.ahead[-1])
-        reads = (partial(block.read, self.device, split=self.extra_columns.split) for block in left)
+        reads = (partial(self._read, block) for block in left)
         batches = overlapped(reads, ahead * all(block.concurrent for block in left))
         commits = (
             partial(commit, (block.start, block.stop), *self._tables(block, batch))
             for block, batch in zip(left, batches, strict=True)
         )
-        deque(overlapped(commits, ahead), maxlen=0)
+        # A GPU outruns a few writers, and a host that reads far ahead has room for more.
+        writers = max(ahead, threads.count // 2) if ahead and self.device == "gpu" else ahead
+        deque(overlapped(commits, writers), maxlen=0)
 
     def write_on_worker(self) -> None:
         """Announces each chunk on the Dask topic named by the predictions' token."""
@@ -113,6 +118,12 @@ class Chunks:
 
         announce = partial(get_worker().log_event, self.predictions.token)
         self.write(lambda rows, rejected: announce([*rows, rejected]))
+
+    def _read(self, block: Block) -> Batch:
+        split = self.extra_columns.split
+        return (
+            block.read(self.device, split=split) if self.device else block.read_beside(split=split)
+        )
 
     def _tables(self, block: Block, batch: Batch) -> tuple[pa.Table, pa.Table | None]:
         try:

@@ -178,6 +178,10 @@ class Predictor:
     plan's device. False: it runs on the driver with a host batch, and uses the whole cluster."""
     chunk_rows: int
     """A chunk size that fits in memory and takes seconds, not hours."""
+    looks_up: bool = False
+    """It goes by each row's position, so the features need not be read."""
+    reads_ahead: bool = True
+    """False if its chunks are so large that only one fits."""
 
 
 Fit = Generator[Step, None, Bundle]

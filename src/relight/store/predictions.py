@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from relight.core.errors import OwnCodeError, RelightError
+from relight.core.parallel import threads
 from relight.store.folder import Folder
 
 RowRange = tuple[int, int]
@@ -113,13 +114,14 @@ class Predictions:
         self, chunks: Sequence[RowRange], rows: RowRange, columns: list[str]
     ) -> pa.Table:
         """Some rows of the finished `chunks`."""
-        parts = []
-        for start, stop in chunks:
-            if (first := max(start, rows[0])) < (end := min(stop, rows[1])):
-                with self.folder.open(_name((start, stop))) as file:
-                    table = pq.ParquetFile(file).read(columns, use_threads=False)
-                parts.append(table.slice(first - start, end - first))
-        return pa.concat_tables(parts)
+
+        def read(chunk: RowRange) -> pa.Table:
+            with self.folder.open(_name(chunk)) as file:
+                table = pq.ParquetFile(file).read(columns, use_threads=False)
+            return table[max(0, rows[0] - chunk[0]) : rows[1] - chunk[0]]
+
+        covering = [each for each in chunks if max(each[0], rows[0]) < min(each[1], rows[1])]
+        return pa.concat_tables(threads.map(read, covering))
 
     def batches(self, rows: RowRange, columns: list[str]) -> Iterator[pa.RecordBatch]:
         """A chunk, a little at a time."""

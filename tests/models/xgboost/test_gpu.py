@@ -56,3 +56,13 @@ def test_sparse_rows_predict_alike_on_both_devices(gpu_client, tmp_path):
     assert fitted.metrics()["r2"] > 0.85
     on_cpu = fitted.model.apply(data.block(0, data.rows).read(), "cpu")
     np.testing.assert_allclose(fitted.predictions()["prediction"], on_cpu["prediction"], atol=1e-4)
+
+
+def test_bins_from_streamed_blocks_give_the_same_trees(gpu_client, tmp_path):
+    x = np.random.default_rng(0).integers(0, 50, (200_000, 64)).astype(np.float32)
+    data, said = ArrayDataset(x, target=(x[:, 0] > x[:, 1]) * 1.0, classes=[False, True]), []
+    small = boost(gpu_client, data, tmp_path / "a", on=GPU | {"memory": 2**26, "notices": said})
+    large = boost(gpu_client, data, tmp_path / "b", on=GPU)
+    assert not said
+    assert small.model.booster.get_dump() == large.model.booster.get_dump()
+    assert small.metrics() == pytest.approx(large.metrics())

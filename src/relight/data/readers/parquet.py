@@ -165,8 +165,8 @@ class ParquetPiece(Piece):
             )
             if step == self.step and set(columns) <= set(coded):  # As in a scan for categories.
                 step = max(step, min(8 * step, STEP_BYTES // (8 * len(columns))))
-            elif step == self.step and threads.count > 2:  # They would queue for the interpreter.
-                step *= 4
+            elif step == self.step:
+                step *= threads.step_factor(2 * STEP_BYTES)
             at = self.first_row
             for group in self.groups:
                 for batch in reader.iter_batches(

@@ -46,11 +46,31 @@ def place(parts: Sequence[tuple[int, Any]], out: Array) -> None:
                 _assign(out, (rows, columns), _sent(staged, xp).reshape(-1, part.shape[1]))
             if not on_gpu:
                 out[:, columns] = arrays.dense(part)
-    wanted = slice(None) if len(vectors) == out.shape[1] else xp.asarray(list(vectors))
+    if vectors and len(out):
+        (_send_vectors if on_gpu else _turn_vectors)(vectors, out)
+
+
+def _turn_vectors(vectors: dict[int, Any], out: Array) -> None:
+    wanted = slice(None) if len(vectors) == out.shape[1] else list(vectors)
     copy_end_to_end = _copier(list(vectors.values()))
-    for rows, staged in _tiles(out, len(vectors)) if vectors else ():
+    for rows, staged in _tiles(out, len(vectors)):
         copy_end_to_end(rows, staged)
-        _assign(out, (rows, wanted), _sent(staged, xp).reshape(len(vectors), -1).T)
+        out[rows, wanted] = staged.reshape(len(vectors), -1).T
+
+
+def _send_vectors(vectors: dict[int, Any], out: Array) -> None:
+    """A few long ones at a time, so that each value is copied once, and in few calls."""
+    xp, staged = arrays.array_module(out), arrays.pinned_bytes().view(out.dtype)
+    sent, places = xp.empty(len(staged), out.dtype), list(vectors)
+    for rows in arrays.spans(len(out), len(staged)):
+        length = rows.stop - rows.start
+        for span in arrays.spans(len(places), len(staged) // length):
+            some, size = places[span], length * (span.stop - span.start)
+            np.concatenate([vectors[at][rows] for at in some], out=staged[:size])
+            sent.data.copy_from_host(staged.ctypes.data, size * out.itemsize)
+            adjacent = some[-1] - some[0] == len(some) - 1
+            columns = slice(some[0], some[-1] + 1) if adjacent else xp.asarray(some)
+            _assign(out, (rows, columns), sent[:size].reshape(-1, length).T)
 
 
 def hash_rows(matrix: Array, weights: Hashes) -> Hashes:
@@ -66,7 +86,7 @@ def hash_rows(matrix: Array, weights: Hashes) -> Hashes:
 def is_finite(matrix: Array) -> bool:
     if arrays.device_of(matrix) == "cpu":
         return bool(np.isfinite(matrix).all())
-    found = arrays.to_device(np.zeros(1, np.int32), "gpu")
+    found = arrays.array_module(matrix).zeros(1, np.int32)
     with _launching("finite", matrix):
         _finite_kernel()(matrix, found)
     return not found.get()[0]
@@ -117,8 +137,6 @@ def _tiles(out: Array, width: int) -> Any:
 
 
 def _sent(staged: Any, xp: Any) -> Array:
-    if xp is np:
-        return staged
     copy = xp.empty(staged.shape, staged.dtype)
     copy.data.copy_from_host(staged.ctypes.data, staged.nbytes)
     return copy

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterable, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any
@@ -84,6 +85,11 @@ class Encoder:
     @property
     def _with_target(self) -> list[ColumnEncoder]:
         return [*self.inputs, self.target] if self.target else self.inputs
+
+    def without_features(self) -> "Encoder":
+        bare = copy(self)
+        bare.inputs, bare.width, bare.sparse = [], 0, False
+        return bare
 
     def encode(self, feeds: Sequence[Feed], start: int, device: Device, *, split: bool) -> Batch:
         """Each feed gives the next so many rows. They are read at the same time."""

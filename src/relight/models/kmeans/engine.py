@@ -124,14 +124,13 @@ class KMeansEngine(BlockwiseEngine):
         target = dataset.schema.target
         labelled = target is not None and target.classes is not None
         centers = model.scaling.apply(model.state.arrays["centers"])
-        found = shards.fold(score, Score.merge, centers, labelled)
+        size = sample_size(centers.shape[1])
+        found, sample = shards.fold(_score_and_draw, _merge_both, centers, labelled, size)
         if not found.rows:
             return {}
         metrics: Metrics = {"inertia": found.inertia}
         if found.pairs:
             metrics["adjusted_rand"] = found.adjusted_rand
-        size = sample_size(centers.shape[1])
-        sample = shards.fold(draw, Sample.merge, size, None, 1.0, SAMPLE_KEY)
         rows = sample.rows.astype(np.float64)
         labels, _ = Candidates(rows, np.ones(len(rows))).nearest(centers)
         # A sample has been drawn by weight already.
@@ -143,6 +142,16 @@ class KMeansEngine(BlockwiseEngine):
     def predictor(self, model: Model, dataset: Dataset, *, own_rows: bool) -> Predictor:
         assert isinstance(model, KMeansModel)
         return self.row_by_row(model, dataset, len(model.centers), outputs=1)
+
+
+def _score_and_draw(
+    points: Points, centers: Floats, labelled: bool, size: int
+) -> tuple[Score, Sample]:
+    return score(points, centers, labelled), draw(points, size, None, 1.0, SAMPLE_KEY)
+
+
+def _merge_both(first: tuple[Score, Sample], second: tuple[Score, Sample]) -> tuple[Score, Sample]:
+    return first[0].merge(second[0]), first[1].merge(second[1])
 
 
 def _finish_run(

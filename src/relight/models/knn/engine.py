@@ -137,7 +137,8 @@ class KNNEngine(BlockwiseEngine):
         find = partial(prober.search, probes)
         apply = partial(neighbor_table, model.spec, model.scaling, find, own_rows, device)
         row_bytes = dataset.row_bytes + 64 * model.spec.n_neighbors
-        return Predictor(apply, index.whole, index.chunk_rows(dataset.rows, row_bytes, probes))
+        rows = index.chunk_rows(dataset.rows, row_bytes, probes)
+        return Predictor(apply, index.whole, rows, reads_ahead=index.reads_ahead)
 
     def cell_index(self, stored: CellFiles) -> CellIndex:
         """The index that the fit has measured serves its model too."""

@@ -68,7 +68,7 @@ class StepsModel(Model):
         stored = {name: StoredAnswers(Predictions(run / STEPS / name, "")) for name in shown}
         links = [_Link(name, DATA, answers, None) for name, answers in stored.items()]
         rows = min(each.chunk_rows for each in stored.values()) * compute.plan.memory_scale
-        return Predictor(partial(_through, links, "cpu"), True, max(1, int(rows)))
+        return Predictor(partial(_through, links, "cpu"), True, max(1, int(rows)), looks_up=True)
 
     def _links(self, answers: Iterable[Answer]) -> list["_Link"]:
         steps = self.spec.steps

@@ -44,7 +44,8 @@ def transformer_of(model: Model, answer: Answer) -> Transformer:
         return model.transformer()
     shape = declared.output(model.spec, Shape(1, len(model.schema.features), 0))
     names = [f"{model.kind}_{index}" for index in range(shape.features)]
-    return Transformer(partial(_by_answers, answer, shape.features), names, shape.row_bytes)
+    apply = partial(_by_answers, answer, shape.features)
+    return Transformer(apply, names, shape.row_bytes, looks_up=isinstance(answer, StoredAnswers))
 
 
 class StoredAnswers:

@@ -1,6 +1,7 @@
 """Gradient-boosted trees on Dask workers, with CPUs or GPUs."""
 
 import math
+import os
 import uuid
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ import numpy as np
 from distributed import Future, as_completed
 
 from relight.cluster.compute import Compute
+from relight.compute import budget
 from relight.core.errors import InputError
 from relight.core.plan import Device
 from relight.core.result import Metrics
@@ -20,9 +22,10 @@ from relight.data.base import Block, Dataset
 from relight.models.base import Engine, Fit, FitRequest, Model, Predictor, Step
 from relight.models.xgboost.history import History
 from relight.models.xgboost.layout import (
+    Holding,
     chunk_rows,
     class_count,
-    must_stream,
+    holding,
     parts_a_page,
     require_room_for_pages,
     share_blocks,
@@ -83,8 +86,8 @@ class XGBoostEngine(Engine):
         if (by_quantiles or loss == "cox_nloglik") and len(compute.workers) > 1:
             compute.notify(f"One worker trains: XGBoost cannot distribute {params['objective']}.")
             compute = replace(compute, workers=compute.workers[:1])
-        stream, joined = must_stream(compute, request), 1
-        if stream:
+        held, joined = holding(compute, request, params), 1
+        if paged := held.what == "pages":
             blocks = share_blocks(compute, dataset).values()
             joined = parts_a_page(compute, dataset, blocks, params)
             require_room_for_pages(compute, request, -(-max(map(len, blocks)) // joined), params)
@@ -92,11 +95,11 @@ class XGBoostEngine(Engine):
         validation = VALIDATION_FRACTION if spec.early_stopping_rounds else 0.0
         split = Split(request.test_fraction, validation)
         watched: Role = "validation" if validation else "test" if request.trial else "train"
-        key = dataset, split, stream, watched, compute.workers
+        key = dataset, split, held.what, watched, compute.workers
         loaded = self._loaded if self._loaded and self._loaded.key == key else None
         self._loaded = None
         if not loaded:
-            found = yield from self._load(compute, dataset, split, watched, stream, waiting)
+            found = yield from self._load(compute, dataset, split, watched, held, waiting)
             loaded = _Loaded(key, *found, {})
         shares, roles = loaded.shares, loaded.roles
         if request.trial:
@@ -107,11 +110,11 @@ class XGBoostEngine(Engine):
             raise InputError("Too few rows, times or groups to set some aside for a search.")
         if "train" not in _union(roles.values()) and validation and request.test_fraction:
             split = Split(request.test_fraction)
-            shares, roles = yield from self._load(compute, dataset, split, "train", stream, waiting)
+            shares, roles = yield from self._load(compute, dataset, split, "train", held, waiting)
         if "train" not in _union(roles.values()) and split.needs_hash:
             compute.notify("Too few rows to hold any out: the metrics come from training rows.")
             split = Split(0.0)
-            shares, roles = yield from self._load(compute, dataset, split, "train", stream, waiting)
+            shares, roles = yield from self._load(compute, dataset, split, "train", held, waiting)
         present = _union(roles.values())
         if not present:
             raise InputError(f"No row has a value in the target, {dataset.schema.target.name}.")
@@ -134,7 +137,8 @@ class XGBoostEngine(Engine):
             patience=spec.early_stopping_rounds if "validation" in present else None,
             watched=watched if watched in present else "train",
             report_every=math.ceil(spec.rounds / TRIAL_REPORTS) if request.trial else None,
-            cache=self._cache_for(share_bytes) if stream else None,
+            cache=self._cache_for(share_bytes) if paged else None,
+            reads_ahead=_reads_ahead(compute) and not paged,
             parts_a_page=joined,
             sketch_rows=sketch_rows(compute, dataset, params),
             resume=request.resume,
@@ -158,11 +162,12 @@ class XGBoostEngine(Engine):
         shares = self._parts(self.compute, dataset, Split(test_fraction))
         if loaded and loaded.key[0] is dataset and loaded.key[3] == role:
             shares = loaded.shares
+        ahead = _reads_ahead(self.compute)
         for worker, parts in shares.items():
             total, size = None, min(self.compute.threads, MOST_LOADED_AT_ONCE)
             for at in range(0, len(parts), size):
                 some = parts[at : at + size]
-                total = pinned(client, worker, served.score, total, some, role, scoring)
+                total = pinned(client, worker, served.score, total, some, role, scoring, ahead)
             totals.append(total)
         sums = reduce(Sums.merge, (each.result() for each in totals if each), Sums())
         self.curves = sums.curves(model.classes or [])
@@ -214,7 +219,7 @@ class XGBoostEngine(Engine):
         dataset: Dataset,
         split: Split,
         watched: Role,
-        stream: bool,
+        held: Holding,
         waiting: Step,
     ) -> Generator[Step, None, tuple[Shares, dict[str, set[Role]]]]:
         """Loading comes before the collective starts, so a slow reader times nobody out."""
@@ -222,10 +227,12 @@ class XGBoostEngine(Engine):
         client, blocks = self.compute.client, share_blocks(compute, dataset)
         if not self._resident_blocks(compute, dataset):
             runs = [blocks.get(worker, []) for worker in self.compute.workers]
-            # A streamed fit keeps its pages in host memory.
-            self.resident.keep(dataset, runs, 0 if stream else math.inf, host=not stream)
+            # Pages take the host's memory.
+            self.resident.keep(dataset, runs, held.room_for_rows, host=held.what != "pages")
+        elif held.what != "rows":
+            self.resident.make_room(dataset)
         shares = self._parts(compute, dataset, split)
-        if not stream:
+        if held.what == "rows" and not os.environ.get("X_STREAM"):
             # In order, since a reader that must go back starts its file or row group again.
             size = min(compute.threads, MOST_LOADED_AT_ONCE)
             groups = {
@@ -276,6 +283,12 @@ class XGBoostEngine(Engine):
         served = ServedModel(uuid.uuid4().hex, model.folder, compute.plan.device, compute.threads)
         compute.client.gather(self._on_each_worker(served.install, model))
         return served
+
+
+def _reads_ahead(compute: Compute) -> bool:
+    """On CPUs, XGBoost keeps every core busy by itself."""
+    on_gpu = compute.plan.device == "gpu"
+    return on_gpu and budget.reads_ahead(compute)
 
 
 def _until_done(futures: list[Future[Any]], waiting: Step) -> Iterator[Step]:

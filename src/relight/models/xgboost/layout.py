@@ -5,7 +5,9 @@ from bisect import bisect_right
 from collections.abc import Iterable, Sized
 from fractions import Fraction
 from itertools import accumulate, pairwise
+from typing import Literal, NamedTuple
 
+import numpy as np
 from dask.utils import format_bytes
 
 from relight.cluster.compute import Compute
@@ -36,6 +38,7 @@ BYTES_PER_PAGE_AND_NODE, MOST_LEVELS = 16 * 2**10, 9
 PAGE_BUFFERS_SHARE = 1 / 16
 # Walking a tree takes about as long as this many multiply-adds.
 WORK_PER_TREE = 200
+GLANCE_ROWS = 256
 
 
 def class_count(dataset: Dataset) -> int:
@@ -147,8 +150,16 @@ def _sketch_bytes(values: float, bins: int) -> float:
     return 16 * (levels + 2) * min(values, levels * 8 * bins)
 
 
-def must_stream(compute: Compute, request: FitRequest) -> bool:
-    """Whether to use external memory. Raises DiagnosedError if even that cannot fit."""
+class Holding(NamedTuple):
+    """The most that fits the memory that the workers compute in."""
+
+    what: Literal["rows", "bins", "pages"]
+    room_for_rows: float
+    """In bytes, on each worker."""
+
+
+def holding(compute: Compute, request: FitRequest, params: Params) -> Holding:
+    """Raises DiagnosedError if even external memory's pages cannot fit."""
     dataset, n_classes = request.dataset, class_count(request.dataset)
     rows = round(dataset.rows * (1 - request.test_fraction))
     assert isinstance(request.spec, XGBoostSpec)
@@ -174,15 +185,31 @@ def must_stream(compute: Compute, request: FitRequest) -> bool:
         )
     resident = need.resident + (dataset.rows - rows) * dataset.row_bytes
     cached = CACHED_HISTOGRAMS[compute.plan.device]
-    resident += XGBoost().histogram_bytes(request.spec, shape, len(compute.workers), cached)
+    histograms = XGBoost().histogram_bytes(request.spec, shape, len(compute.workers), cached)
     room = memory * compute.plan.memory_scale * RESIDENT_SHARE
     if not on_gpu:
         room -= min(HOST_SLACK * len(compute.workers), room / 2)
-    if compute.plan.external_memory:
-        reason = "as planned"
-    elif resident > room:
-        reason = f"since keeping it would take {format_bytes(int(resident))} of {available}"
-    else:
-        return False
+    reason = "as planned"
+    if not compute.plan.external_memory:
+        if (kept := resident + histograms) <= room:
+            return Holding("rows", math.inf)
+        if on_gpu and params.get("tree_method") != "approx":
+            kept = need.minimum + histograms + rows * _bin_bytes(compute, dataset, params)
+            if kept <= room:
+                return Holding("bins", (room - kept) / len(compute.workers))
+        reason = f"since keeping it would take {format_bytes(int(kept))} of {available}"
     compute.notify(f"XGBoost streams the data through its external memory, {reason}.")
-    return True
+    return Holding("pages", 0)
+
+
+def _bin_bytes(compute: Compute, dataset: Dataset, params: Params) -> float:
+    """A row's on a GPU. Each column numbers its own bins only if some row has no gap."""
+    bins = [len(each.categories or ()) or max_bin(params) for each in dataset.schema.features]
+    firsts = [run[0].start for run in share_blocks(compute, dataset).values()]
+    heads = [dataset.block(at, min(at + GLANCE_ROWS, dataset.rows)) for at in firsts]
+    own = not dataset.schema.sparse and all(compute.map(_has_a_full_row, heads))
+    return len(bins) * (max(bins) if own else sum(bins)).bit_length() / 8
+
+
+def _has_a_full_row(block: Block) -> bool:
+    return bool(np.isfinite(block.read().features).all(axis=1).any())

@@ -23,6 +23,7 @@ from relight.models.xgboost.rows import (
     feature_types,
     for_device,
     missing_value,
+    rows_of,
 )
 from relight.models.xgboost.settings import Boosting
 
@@ -167,7 +168,7 @@ class _Feed(xgboost.DataIter):
         )
         self._parts, self._role, self._on_part = parts, role, on_part
         self._device, self._unit = training.device, training.unit
-        self._parts_a_page = training.parts_a_page
+        self._parts_a_page, self._ahead = training.parts_a_page, training.reads_ahead
         self._types = feature_types(training.schema)
         width = len(self._types) + training.params.get("num_class", 1)
         self._sampled_per_part = min(LOSS_SAMPLE_ROWS, LOSS_SAMPLE_VALUES / width) / len(parts)
@@ -175,7 +176,7 @@ class _Feed(xgboost.DataIter):
         self.reset()
 
     def reset(self) -> None:
-        self._remaining = enumerate(self._parts)
+        self._remaining = enumerate(rows_of(self._parts, self._role, ahead=self._ahead))
 
     def next(self, input_data: Callable[..., None]) -> bool:
         if not (page := list(islice(self._filled_parts(), self._parts_a_page))):
@@ -190,8 +191,8 @@ class _Feed(xgboost.DataIter):
 
     def _filled_parts(self) -> Iterator[LabelledRows]:
         """The next ones, as XGBoost takes them."""
-        for index, part in self._remaining:
-            features, target, weight = rows = part.rows(self._role)
+        for index, rows in self._remaining:
+            features, target, weight = rows
             self._on_part()
             if not len(target):
                 continue

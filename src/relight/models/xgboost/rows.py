@@ -1,6 +1,6 @@
 """Sort a block's labelled rows into those to train on, to stop early by, and to score."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, NamedTuple
@@ -103,6 +103,12 @@ def load_parts(parts: Sequence[StreamedPart], roles: Sequence[Role]) -> list[Par
     return list(
         overlapped((partial(part.load, roles) for part in parts), min(ahead, threads.count - 1))
     )
+
+
+def rows_of(parts: Sequence[Part], role: Role, *, ahead: bool) -> Iterator[LabelledRows]:
+    """With `ahead`, the next few parts are read and sorted while one is worked on."""
+    ahead &= all(isinstance(part, ResidentPart) or part.block.concurrent for part in parts)
+    return overlapped((partial(part.rows, role) for part in parts), threads.ahead * ahead)
 
 
 def roles_present(parts: Sequence[Part], roles: Sequence[Role]) -> set[Role]:

@@ -11,7 +11,7 @@ from relight.core.plan import Device
 from relight.data.base import Batch
 from relight.models.manifest import read_model
 from relight.models.xgboost.model import XGBoostModel
-from relight.models.xgboost.rows import Part, Role
+from relight.models.xgboost.rows import Part, Role, rows_of
 from relight.models.xgboost.scores import Scoring, Sums, block_sums
 from relight.models.xgboost.spec import XGBoostSpec
 from relight.store.folder import Folder
@@ -40,10 +40,11 @@ class ServedModel:
     def explain(self, batch: Batch) -> pa.Table:
         return self._model().apply(batch, self.device, explain=True)
 
-    def score(self, total: Sums | None, parts: list[Part], role: Role, scoring: Scoring) -> Sums:
+    def score(
+        self, total: Sums | None, parts: list[Part], role: Role, scoring: Scoring, ahead: bool
+    ) -> Sums:
         def summing() -> Iterator[Callable[[], Sums]]:
-            for part in parts:
-                features, target, weight = part.rows(role)
+            for features, target, weight in rows_of(parts, role, ahead=ahead):
                 scores = self._model().scores(features, self.device)
                 yield partial(block_sums, scores, target, weight, scoring)
 

@@ -29,6 +29,7 @@ class Boosting:
     """Rounds between the reports that a caller may end the fit at."""
     cache: Literal["disk", "host"] | None
     """Where external memory keeps its pages. None: the data is resident."""
+    reads_ahead: bool
     parts_a_page: int
     sketch_rows: int | None
     """Rows to find the bins' edges from. None: all."""

@@ -14,8 +14,10 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from relight.core.errors import InputError
+from relight.core.parallel import threads
 from relight.data.columns.values import Notation, is_text, list_lengths, without
 from relight.data.limits import MAX_LINE_BYTES
+from relight.data.readers.csv import on_gpu
 from relight.data.readers.csv.dialect import COMMENT, Dialect, doubled_quotes
 from relight.data.readers.lines.cutting import filled_lines
 from relight.data.readers.text_file import LINE_BREAK, TextFile
@@ -219,19 +221,24 @@ class CsvTable:
         """Fast, for rows that all have the same width."""
         if not _is_ascii(data):
             data = self._decode(data, begin).encode()
-        names = [str(i) for i in range(self.dialect.width)]
+        missing = notation.missing_numbers() if numbers and notation else ("",)
+        delimiter, width = self.dialect.delimiter, self.dialect.width
+        suits = threads.has_a_gpu and numbers and len(data) >= on_gpu.FEWEST_BYTES
+        if plain := suits and on_gpu.parse_plain(data, delimiter, width, wanted, numbers, missing):
+            return plain
+        names = [str(i) for i in range(width)]
         types = {names[i]: pa.float64() if i in numbers else pa.string() for i in wanted}
         table = pyarrow.csv.read_csv(
             pa.BufferReader(data),
             pyarrow.csv.ReadOptions(
                 use_threads=False, block_size=_block_bytes(data, len(names)), column_names=names
             ),
-            pyarrow.csv.ParseOptions(delimiter=self.dialect.delimiter, newlines_in_values=True),
+            pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True),
             pyarrow.csv.ConvertOptions(
                 check_utf8=False,
                 column_types=types,
                 include_columns=list(types),
-                null_values=notation.missing_numbers() if numbers and notation else [""],
+                null_values=missing,
                 strings_can_be_null=not numbers,
             ),
         )

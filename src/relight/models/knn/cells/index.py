@@ -22,6 +22,7 @@ _PREPARED_SIZE = {"cpu": 2.0, "gpu": 1.6}
 """A part that is ready to search, against its files."""
 _LARGEST_CPU_PART = 512 * budget.MIB
 _FEWEST_CHUNKS, _SMALLEST_CHUNK = 4, 1024
+_CHUNKS_UNDER_WAY = 5
 
 
 def part_bytes(compute: Compute) -> int:
@@ -31,24 +32,30 @@ def part_bytes(compute: Compute) -> int:
     return max(block, min(budget.resident_bytes(compute) // 8, _LARGEST_CPU_PART))
 
 
-def _query_bytes(compute: Compute) -> tuple[int, int]:
-    """What a GPU's resident share gives to one chunk of queries, and to all that are under way.
+def _query_room(compute: Compute, index_bytes: float) -> tuple[int, int]:
+    """What a GPU's resident share gives to a chunk of queries, and how many are under way.
 
     A cell's launches are as large as the chunk makes them, and each chunk streams the parts anew.
     """
     if compute.plan.device == "cpu":
-        return 0, 0
-    room, held = budget.resident_bytes(compute) // 3, 5 if budget.reads_ahead(compute) else 1
-    chunk = min(room, compute.host_memory // 2) // held
-    return chunk, chunk * held
+        return 0, _CHUNKS_UNDER_WAY
+    resident = budget.resident_bytes(compute)
+    room, held, spare = resident // 3, 1, int(resident - index_bytes)
+    if spare >= room:
+        held = _CHUNKS_UNDER_WAY if budget.reads_ahead(compute) else 1
+    else:
+        room = spare if spare >= room // _CHUNKS_UNDER_WAY else resident // 2
+    return min(room, compute.host_memory // 2) // held, held
 
 
 class CellIndex:
     def __init__(self, compute: Compute, stored: CellFiles) -> None:
         require_intact(stored.folder, stored.files)
         self.compute, self.stored, self._device = compute, stored, compute.plan.device
-        self.room = budget.resident_bytes(compute) - _query_bytes(compute)[1]
         self.size, workers = _PREPARED_SIZE[self._device] * stored.size, len(compute.workers)
+        self._chunk_bytes, held = _query_room(compute, self.size / workers)
+        self.room = budget.resident_bytes(compute) - self._chunk_bytes * held
+        self.reads_ahead = held > 1
         self.whole = workers == 1 or self.size <= self.room
         """Each worker takes whole chunks, so that no query passes through the driver."""
         most = part_bytes(compute)
@@ -78,7 +85,7 @@ class CellIndex:
         searchers = 1 if self.whole else len(compute.workers)
         work = width * (count + self.stored.rows * probes / count / searchers)
         row_bytes += count  # A byte says whether it wants a cell.
-        roomy = min(_query_bytes(compute)[0] / row_bytes, budget.rows_in_seconds(compute, work))
+        roomy = min(self._chunk_bytes / row_bytes, budget.rows_in_seconds(compute, work))
         most = max(budget.chunk_rows(compute, row_bytes, work), int(roomy))
         share = -(-rows // (_FEWEST_CHUNKS * len(compute.workers) // searchers))
         return min(most, budget.MAX_CHUNK_ROWS, max(_SMALLEST_CHUNK, share))
