@@ -36,7 +36,7 @@ from relight.supervisor.context import Context
 from relight.supervisor.stage import stage
 from relight.tasks.fit import start_engine
 
-CHUNKS_PER_TASK, MOST_TASKS_PER_WORKER = 16, 8
+CHUNKS_PER_TASK, MOST_TASKS_PER_WORKER = {"cpu": 16, "gpu": 64}, 8
 """A Prefect task is too heavy to spend one on each chunk."""
 
 
@@ -165,7 +165,8 @@ class PredictionWriter:
         """What is left, as the work of a few tasks for each worker."""
         wanted = unfinished(self._ranges(chunk_rows), sorted(self._counted))
         share = max(1, math.ceil(len(wanted) / len(self.context.compute.workers)))
-        size = math.ceil(share / min(math.ceil(share / CHUNKS_PER_TASK), MOST_TASKS_PER_WORKER))
+        tasks = math.ceil(share / CHUNKS_PER_TASK[self.context.plan.device])
+        size = math.ceil(share / min(tasks, MOST_TASKS_PER_WORKER))
         groups = []
         for _, run in groupby(wanted, lambda rows: self.dataset.block(*rows).worker):
             ranges = list(run)

@@ -29,7 +29,7 @@ from relight.internals import dask as dask_internals
 STRAGGLER_SECONDS = 15.0
 CUDA_HOST_BYTES = 512 * 2**20
 """What CUDA's libraries take of a GPU worker's host memory."""
-GPU_BYTES_A_THREAD = 256 * 2**20
+GPU_BYTES_A_THREAD = 512 * 2**20
 """Several times what a thread takes to parse text there."""
 
 

@@ -33,10 +33,10 @@ class Threads:
         """How many blocks may be on their way while another is worked on."""
         return min(MOST_AHEAD, self.count - 1)
 
-    def step_factor(self, step_bytes: int) -> int:
-        """How many steps to take as one. With short ones, threads queue for the interpreter."""
+    def step_factor(self, step_bytes: int, columns: int) -> int:
+        """How many steps to take as one. After each column, a thread queues for the interpreter."""
         affordable = self.spare_bytes // self.count // step_bytes
-        return max(4, min(16, affordable)) if self.count > 2 else 1
+        return max(4, min(16, affordable, columns // 4)) if self.count > 2 else 1
 
     def release_memory(self) -> None:
         """A small worker needs it back. A large one would only fault the same pages in again."""

@@ -28,6 +28,7 @@ class Histogram(BaseModel):
 
     @classmethod
     def of(cls, values: NDArray[Any], *, labels: bool) -> Self:
+        values = np.sort(values)  # Then they are several times as quick to rank and to count.
         present = values[~np.isnan(values)].astype(np.float64)
         if labels:
             codes, counts = np.unique(present, return_counts=True)

@@ -166,12 +166,10 @@ class ParquetPiece(Piece):
             if step == self.step and set(columns) <= set(coded):  # As in a scan for categories.
                 step = max(step, min(8 * step, STEP_BYTES // (8 * len(columns))))
             elif step == self.step:
-                step *= threads.step_factor(2 * STEP_BYTES)
-            at = self.first_row
+                step *= threads.step_factor(2 * STEP_BYTES, len(columns))
+            at, shared = self.first_row, min(threads.count, len(columns)) > 1
             for group in self.groups:
-                for batch in reader.iter_batches(
-                    step, [group], list(columns), use_threads=threads.count > 1
-                ):
+                for batch in reader.iter_batches(step, [group], list(columns), use_threads=shared):
                     gone = _deleted(self.file, at, at := at + len(batch))
                     yield batch.take(np.delete(np.arange(len(batch)), gone)) if len(gone) else batch
 

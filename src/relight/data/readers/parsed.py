@@ -15,10 +15,10 @@ class _Scanned:
         self._bytes, self._lock = 0, threading.Lock()
 
     def keep(self, piece: Piece, raw: Raw) -> None:
-        size = sum(
-            each.get_total_buffer_size() if isinstance(each, pa.Array) else nbytes(each)
-            for each in raw.values()
-        )
+        columns = [each for each in raw.values() if isinstance(each, pa.Array)]
+        # Together, since they may share a buffer.
+        size = pa.RecordBatch.from_arrays(columns, [""] * len(columns)).get_total_buffer_size()
+        size += sum(nbytes(each) for each in raw.values() if not isinstance(each, pa.Array))
         with self._lock:
             if self._bytes + size <= threads.spare_bytes and piece not in self._pieces:
                 self._pieces[piece], self._bytes = (raw, size), self._bytes + size

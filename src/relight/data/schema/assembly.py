@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -61,16 +62,27 @@ def _turn_vectors(vectors: dict[int, Any], out: Array) -> None:
 def _send_vectors(vectors: dict[int, Any], out: Array) -> None:
     """A few long ones at a time, so that each value is copied once, and in few calls."""
     xp, staged = arrays.array_module(out), arrays.pinned_bytes().view(out.dtype)
-    sent, places = xp.empty(len(staged), out.dtype), list(vectors)
+    sent, places = xp.empty(min(len(staged), out.size), out.dtype), list(vectors)
     for rows in arrays.spans(len(out), len(staged)):
         length = rows.stop - rows.start
         for span in arrays.spans(len(places), len(staged) // length):
             some, size = places[span], length * (span.stop - span.start)
-            np.concatenate([vectors[at][rows] for at in some], out=staged[:size])
+            _copy_end_to_end([vectors[at][rows] for at in some], staged[:size])
             sent.data.copy_from_host(staged.ctypes.data, size * out.itemsize)
             adjacent = some[-1] - some[0] == len(some) - 1
             columns = slice(some[0], some[-1] + 1) if adjacent else xp.asarray(some)
             _assign(out, (rows, columns), sent[:size].reshape(-1, length).T)
+
+
+def _copy_end_to_end(vectors: list[Any], out: Any) -> None:
+    """In one call if they lie evenly apart, as those do that a GPU has parsed."""
+    first, places = vectors[0], [each.ctypes.data for each in vectors]
+    steps = {after - before for before, after in pairwise(places)}
+    if len(steps) == len({(each.dtype, each.strides) for each in vectors}) == 1:
+        shape, strides = (len(vectors), len(first)), (steps.pop(), *first.strides)
+        out.reshape(shape)[:] = np.lib.stride_tricks.as_strided(first, shape, strides)
+    else:
+        np.concatenate(vectors, out=out)
 
 
 def hash_rows(matrix: Array, weights: Hashes) -> Hashes:

@@ -50,7 +50,9 @@ def parse_plain(
             return None
         values.ravel()[doubts[:, 0]] = read.to_numpy(zero_copy_only=False)
         has_gaps |= read.null_count > 0
-    columns = {at: pa.array(v, from_pandas=has_gaps) for at, v in zip(floats, values, strict=True)}
+    # One call for all, since after each the thread queues for the interpreter.
+    whole, rows = pa.array(values.ravel(), from_pandas=has_gaps), values.shape[1]
+    columns = {at: whole.slice(slot * rows, rows) for slot, at in enumerate(floats)}
     columns |= {at: without(_text(data, b), ("",)) for at, b in zip(words, bounds, strict=True)}
     return [columns[at] for at in wanted]
 

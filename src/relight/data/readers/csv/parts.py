@@ -112,11 +112,8 @@ class CsvPart(Part):
         ) as stream:
             begin, chunks = self._aligned(_without_footer(stream, self.skip_footer or 0))
             end = begin
-            size = max(PIECE_BYTES, min(int(PIECE_ROWS * self.row_bytes), 2 * PIECE_BYTES))
-            if threads.count > 2:  # Or they would queue for the interpreter.
-                size = size * 7 // 4
             try:
-                for data in self.table.cut(chunks, begin, self.until, size):
+                for data in self.table.cut(chunks, begin, self.until, self._piece_bytes()):
                     last = self._scan_piece(data, end, ask, findings, counted) or last
                     end += len(data)
                 if last and self.until is None and self.skip_footer is None:
@@ -131,6 +128,14 @@ class CsvPart(Part):
         findings.profiles |= counted
         findings.span = (begin, end)
         return findings
+
+    def _piece_bytes(self) -> int:
+        """With short pieces, many threads queue for the interpreter, above all beside a GPU."""
+        size = max(PIECE_BYTES, min(int(PIECE_ROWS * self.row_bytes), 2 * PIECE_BYTES))
+        if threads.count <= 2:
+            return size
+        affordable = threads.spare_bytes // threads.count // 8 * threads.has_a_gpu
+        return max(size * 7 // 4, min(affordable, PART_BYTES * 3 // 2))
 
     def _aligned(self, chunks: Iterator[bytes]) -> tuple[int, Iterator[bytes]]:
         """Moves to the start of a line. Whether that starts a row is checked afterwards."""

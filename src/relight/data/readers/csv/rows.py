@@ -123,20 +123,20 @@ class CsvTable:
                         yield data
                     return
                 data = self._standard(b"".join(more))
-            if end > MAX_LINE_BYTES:
-                self._check_length(data[:end], begin, wanted)
+            self._check_length(data, begin, wanted, end)
             yield memoryview(data)[:end]
             data, begin = data[end:], begin + end
 
-    def _check_length(self, data: bytes, begin: int, within: int) -> None:
+    def _check_length(self, data: bytes, begin: int, within: int, end: int = 0) -> None:
         """Only the last row of a run, which holds the byte at `within`, can be too long."""
-        if len(data) <= MAX_LINE_BYTES:
+        if (end := end or len(data)) <= MAX_LINE_BYTES:
             return
-        outside = self._first_open_quote(data, 0, within - 1)
-        start = max(data.rfind(b"\n", 0, outside), data.rfind(b"\r", 0, outside)) + 1
-        if len(data.rstrip(b"\r\n")) - start > MAX_LINE_BYTES:
+        outside = self._first_open_quote(data, 0, min(within - 1, end))
+        start = data.rfind(b"\n", 0, outside) + 1
+        start = max(start, data.rfind(b"\r", start, outside) + 1)
+        if len(data[start:end].rstrip(b"\r\n")) > MAX_LINE_BYTES:
             problem = f"is over the limit of {MAX_LINE_BYTES >> 20} MiB"
-            if self._first_open_quote(data, 0, len(data)) < len(data):
+            if self._first_open_quote(data, 0, end) < end:
                 problem += ", or opens a quote that never closes"
             raise BadLineError(Place(self, begin + start), f"{problem}.")
 
