@@ -1,10 +1,15 @@
 """UMAP, Leiden and HDBSCAN, against their libraries and on awkward rows."""
 
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
+from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
 from sklearn.datasets import load_digits
 from sklearn.manifold import trustworthiness
 from sklearn.metrics import adjusted_rand_score
@@ -165,6 +170,51 @@ def test_a_map_on_a_cluster_reports_its_epochs_and_keeps_the_digits(compute, tmp
     assert any(0 < number < 500 for number in numbers) or compute().plan.device == "gpu"
     assert trustworthiness(PIXELS, matrix(fitted.predictions()), n_neighbors=15) > 0.977
     assert fitted.metrics()["neighbors_kept"] > 0.9
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["pieces", "duplicates", "isolated", "many"])
+def test_a_seed_gives_the_same_map_on_a_gpu(gpu_client, name, tmp_path):
+    x, groups = clustered(20_000, 6) if name == "many" else AWKWARD[name]
+    on_gpu, graph = compute_on(gpu_client, "blockwise", "gpu"), graph_dataset(x)
+    first, second = (
+        matrix(fit(on_gpu, UMAPSpec(), graph, tmp_path / at).predictions()) for at in "ab"
+    )
+    np.testing.assert_array_equal(first, second)
+    nearest = KDTree(first[: len(groups)]).query(first[: len(groups)], 2)[1][:, 1]
+    assert np.mean(groups[nearest] == groups) > 0.9
+
+
+def test_the_first_places_keep_pieces_apart():
+    x, groups = AWKWARD["pieces"]
+    places = layout.first_places(KDTree(x).query(x, 16)[1][:, 1:], 2, seed=0)
+    assert places.min() == 0 and 9.9 < places.max() < 10
+    assert (groups[KDTree(places).query(places, 2)[1][:, 1]] == groups).mean() > 0.99
+
+
+@pytest.mark.parametrize(("columns", "k"), [(1, 1), (2, 15), (7, 40)])
+@pytest.mark.parametrize("ties", [False, True])
+def test_the_spanning_tree_is_the_shortest_with_any_number_of_threads(
+    columns, k, ties, monkeypatch
+):
+    from relight.models.hdbscan import spanning
+
+    monkeypatch.setattr(spanning, "ROWS_A_CALL", 50)
+    x = np.random.default_rng(k).normal(size=(1500, columns)).astype(np.float32)
+    x = x.round() if ties else x
+    lengths = cdist(x, x)
+    reach = np.sort(lengths, axis=1)[:, k]
+    # SciPy takes a length of 0 for no link.
+    best = minimum_spanning_tree(1 + np.maximum(lengths, np.maximum.outer(reach, reach)))
+    with ThreadPoolExecutor(1) as one, ThreadPoolExecutor(3) as three:
+        (tree, found), (again, _) = (spanning.spanning_tree(x, k, pool) for pool in (one, three))
+    np.testing.assert_allclose(found, reach, atol=1e-5)
+    np.testing.assert_allclose(np.sort(tree[:, 2]), np.sort(best.data) - 1, atol=1e-5)
+    assert (
+        connected_components(coo_array((1 + tree[:, 2], tree[:, :2].T.astype(int)), best.shape))[0]
+        == 1
+    )
+    np.testing.assert_array_equal(tree, again)
 
 
 def test_a_map_of_nothing_says_so(compute, tmp_path):

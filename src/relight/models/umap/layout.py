@@ -6,6 +6,8 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
+from relight.core import arrays
+from relight.core.arrays import Array
 from relight.models.umap.declaration import UMAPSpec
 from relight.models.whole.engine import use_every_core
 from relight.models.whole.links import connectivities
@@ -14,6 +16,7 @@ from relight.models.whole.rows import WholeRows
 Places = NDArray[np.float32]
 MOST_FOR_ONE_CORE = 50_000
 """umap-learn's classic layout splits fewer small clusters. Its newer one uses every core."""
+TURNS, AVERAGINGS, SIDE = 60, 5, 10.0
 
 
 def on_cpus(tell: Callable[[int], None], spec: UMAPSpec, rows: WholeRows) -> Places:
@@ -52,20 +55,52 @@ def on_a_gpu(tell: Callable[[int], None], spec: UMAPSpec, rows: WholeRows) -> Pl
     from cuml import UMAP
 
     assert rows.neighbors is not None
+    start = first_places(arrays.to_device(rows.neighbors, "gpu"), spec.n_components, spec.seed)
     # cuML counts each row as its own first neighbour.
-    neighbors = np.column_stack([np.arange(len(rows), dtype=np.int32), rows.neighbors])
-    distances = np.column_stack([np.zeros(len(rows), np.float32), rows.features])
+    neighbors = cupy.empty((len(rows), 1 + rows.neighbors.shape[1]), np.int64)
+    distances = cupy.zeros(neighbors.shape, np.float32)
+    neighbors[:, 0] = cupy.arange(len(rows))
+    neighbors[:, 1:] = arrays.to_device(rows.neighbors, "gpu")
+    distances[:, 1:] = arrays.to_device(rows.features, "gpu")
     mapper = UMAP(
         n_neighbors=neighbors.shape[1],
         n_components=spec.n_components,
         min_dist=spec.min_dist,
         n_epochs=spec.epochs_for(len(rows)),
         random_state=spec.seed,
-        precomputed_knn=(cupy.asarray(neighbors), cupy.asarray(distances)),
+        init=start,
+        force_serial_epochs=True,  # As from its own start. The other way throws rows far out.
+        precomputed_knn=(neighbors, distances),
         output_type="numpy",
     )
     # With a graph, it reads only the number of rows from the data.
     return np.asarray(mapper.fit_transform(cupy.zeros((len(rows), 2), np.float32)), np.float32)
+
+
+def first_places(neighbors: Array, axes: int, seed: int) -> Array:
+    """Random places, averaged among neighbours until near rows lie together.
+
+    cuML's own spectral start is not the same from one run to the next, whatever its seed.
+    """
+    xp, (count, width) = arrays.array_module(neighbors), neighbors.shape
+    places = xp.asarray(np.random.default_rng(seed).standard_normal((count, axes), np.float32))
+    columns = xp.ascontiguousarray(neighbors.T)
+    for _ in range(TURNS):
+        for _ in range(AVERAGINGS):
+            total = places * np.float32(1 + width / 4)
+            for column in columns:
+                total += places.take(column, axis=0)
+            places = total
+        # The axes would grow, and all turn the same way.
+        places -= places.mean(axis=0)
+        spread = arrays.to_host(places.T @ places).astype(np.float64) / count
+        spread += np.eye(axes) * (1e-5 * spread.trace() + 1e-30)
+        places = places @ xp.asarray(np.linalg.inv(np.linalg.cholesky(spread)).T, np.float32)
+    # By rank, or a few rows that are cut off would press the others into a dot.
+    ranks = xp.empty_like(places)
+    for axis in range(axes):
+        ranks[xp.argsort(places[:, axis]), axis] = xp.arange(count) * (SIDE / count)
+    return ranks
 
 
 class _Epochs(io.StringIO):

@@ -1,7 +1,6 @@
 """Gradient-boosted trees on Dask workers, with CPUs or GPUs."""
 
 import math
-import os
 import uuid
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -232,7 +231,7 @@ class XGBoostEngine(Engine):
         elif held.what != "rows":
             self.resident.make_room(dataset)
         shares = self._parts(compute, dataset, split)
-        if held.what == "rows" and not os.environ.get("X_STREAM"):
+        if held.what == "rows":
             # In order, since a reader that must go back starts its file or row group again.
             size = min(compute.threads, MOST_LOADED_AT_ONCE)
             groups = {
