@@ -1,5 +1,6 @@
 import pickle
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from relight.models.knn.declaration import KNNSpec
 from relight.models.knn.kernels.search import Reference, search
 from relight.models.stored import engine_for, load_model
 from relight.store.folder import Folder
+from support.clusters import compute_on
 from support.engines import ArrayDataset, clustered, fit, predict
 
 pytestmark = pytest.mark.slow
@@ -126,6 +128,18 @@ def test_beyond_memory_it_streams_over_the_workers_and_resumes_on_another_plan(b
     assert written and written == {name: (folder / name).stat().st_ino for name in written}
     assert {path.name for path in folder.iterdir()} == {file.name for file in resumed.model.files}
     assert resumed.predictions() == expected
+
+
+@pytest.mark.gpu
+def test_cells_that_a_gpu_cannot_keep_stay_on_its_host(gpu_client, tmp_path):
+    small = replace(compute_on(gpu_client, "blockwise", "gpu", memory=2**18), host_memory=2**35)
+    fitted = fit(small, SPEC, ArrayDataset(NOISE), tmp_path)
+    index = fitted.engine.cell_index(fitted.model.cell_files)
+    assert index.size > index.room
+    expected = fitted.predictions()
+    assert recall_of(lists(expected), true_graph(NOISE)) >= 0.9
+    shutil.rmtree(tmp_path / "model/reference")
+    assert fitted.predictions() == expected
 
 
 def test_a_stored_model_keeps_its_recall_for_queries_from_elsewhere(blockwise, tmp_path):

@@ -42,7 +42,8 @@ def test_a_gpu_fit_resumes(gpu_client, tmp_path, device):
 
 
 @pytest.mark.parametrize("memory", [2**31, 2**20], ids=["host cache", "disk cache"])
-def test_external_memory(gpu_client, tmp_path, memory):
+def test_external_memory(gpu_client, tmp_path, memory, monkeypatch):
+    monkeypatch.setattr("relight.models.xgboost.layout.PINNED_PER_PAGE", 2**10)  # In proportion.
     x = np.random.default_rng(0).normal(size=(10_000, 40)).astype(np.float32)
     data = ArrayDataset(x, target=x[:, 0] + x[:, 1] ** 2, cuts=[3000, 6000])
     on = {**GPU, "external_memory": True, "memory": memory}

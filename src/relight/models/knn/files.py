@@ -4,7 +4,6 @@ import io
 import math
 import struct
 import zipfile
-import zlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from typing import IO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from zlib_ng.zlib_ng import crc32
 
 from relight.compute.rows import Rows
 from relight.core import arrays
@@ -84,7 +84,8 @@ def write_files(
             return file._replace(size=stream.tell(), checksums=_checksums(archive))
 
     with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(write, arrays.spans(len(rows), -(-len(rows) // count))))
+        each = pool.map if min(threads, count) > 1 else map
+        return list(each(write, arrays.spans(len(rows), -(-len(rows) // count))))
 
 
 def read_files(
@@ -160,10 +161,10 @@ def _read_member(stream: IO[bytes], member: zipfile.ZipInfo, device: Device) -> 
     size = len(header) + math.prod(shape) * dtype.itemsize
     if dtype.kind not in "if" or size != member.file_size:
         raise ValueError(f"{member.filename} does not match its header")
-    array, checksum = arrays.module_for(device).empty(shape, dtype), zlib.crc32(header)
+    array, checksum = arrays.module_for(device).empty(shape, dtype), crc32(header)
     for piece in arrays.pieces_to_fill(array):
         count = stream.readinto(piece)  # type: ignore[attr-defined]
-        checksum = zlib.crc32(piece[:count], checksum)
+        checksum = crc32(piece[:count], checksum)
     if checksum != member.CRC:
         raise ValueError(f"{member.filename} does not match its checksum")
     return array

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from copy import copy
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 from relight.cluster.compute import Compute
@@ -13,7 +14,7 @@ from relight.core.plan import Device
 from relight.models.knn.cells.centers import Cells
 from relight.models.knn.cells.effort import Prober
 from relight.models.knn.cells.parts import CellFiles, Part, search_cells
-from relight.models.knn.files import require_intact
+from relight.models.knn.files import ReferenceFile, require_intact
 from relight.models.knn.index import parts_here
 from relight.models.knn.kernels.points import Neighbors
 from relight.models.knn.kernels.search import merge_neighbors
@@ -60,14 +61,25 @@ class CellIndex:
         """Each worker takes whole chunks, so that no query passes through the driver."""
         most = part_bytes(compute)
         parts = stored.grouped(most if self.whole else min(most, -(-stored.size // workers)))
-        loaders = [stored.loader(part, self._device, compute.threads) for part in parts]
-        sizes = [sum(file.size for file in part) for part in parts]
-        self._runs = [loaders] * workers if self.whole else contiguous_runs(loaders, sizes, workers)
+        shares = [parts] * workers
+        if not self.whole:
+            shares = contiguous_runs(parts, list(map(_size, parts)), workers)
+        self._runs = list(map(self._loaders, shares))
         # Several parts on their way would take more than the room that is left for blocks.
         self._shards = Shards(compute, self._runs, self.room)
         self._askers = copy(self._shards)
         if self.whole:
             self._askers.futures = dict([next(iter(self._shards.futures.items()))])
+
+    def _loaders(self, parts: list[list[ReferenceFile]]) -> list[Callable[[], Part]]:
+        """One worker's. Its GPU keeps the first ones, and its host as many of the last as fit."""
+        left = list(accumulate(map(_size, reversed(parts))))[::-1]
+        streams = parts and _PREPARED_SIZE[self._device] * left[0] > self.room
+        host = budget.spare_host_bytes(self.compute) if streams else 0
+        return [
+            self.stored.loader(part, self._device, self.compute.threads, on_host=size <= host)
+            for part, size in zip(parts, left, strict=True)
+        ]
 
     @property
     def from_driver(self) -> Prober:
@@ -94,6 +106,10 @@ class CellIndex:
         sent = send(self.compute, next(iter(self._askers.futures)), queries)
         settings = k, probes, self.stored.cells, self._device
         return self._askers.scan(search_cells, merge_neighbors, sent, *settings)
+
+
+def _size(part: list[ReferenceFile]) -> int:
+    return sum(file.size for file in part)
 
 
 def _search_here(

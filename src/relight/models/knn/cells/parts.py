@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import groupby, pairwise
 from operator import attrgetter
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -29,6 +29,26 @@ class Part(Protocol):
 
     def improve(self, queries: Array, wanted: Array, indices: Array, distances: Array) -> None:
         """Puts its rows in the lists of the queries that want their cells."""
+
+
+_Sorted = tuple[Array, Array, dict[int, Array]]
+"""A part's rows, their tags, and each cell's rows."""
+
+
+class _KeptOnHost:
+    def __init__(self, read: Callable[[], _Sorted]) -> None:
+        self._read = read
+        self._kept: _Sorted | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _KeptOnHost, (self._read,)  # When Dask spills it, nothing big is written.
+
+    def __call__(self) -> _Sorted:
+        if self._kept:
+            return arrays.to_device(self._kept[0], "gpu"), *self._kept[1:]
+        x, tags, members = self._read()
+        self._kept = arrays.to_pinned(x), tags, members
+        return x, tags, members
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,11 +85,18 @@ class CellFiles:
         return [part for part in parts if part]
 
     def loader(
-        self, files: Sequence[ReferenceFile], device: Device, threads: int = 1
+        self,
+        files: Sequence[ReferenceFile],
+        device: Device,
+        threads: int = 1,
+        *,
+        on_host: bool = False,
     ) -> Callable[[], Part]:
-        return partial(self._load, files, device, threads)
+        """With `on_host`, a part that its GPU cannot keep is read from its files only once."""
+        read = partial(self._read, files, device, threads)
+        return partial(self._prepare, _KeptOnHost(read) if on_host else read, device)
 
-    def _load(self, files: Sequence[ReferenceFile], device: Device, threads: int) -> Part:
+    def _read(self, files: Sequence[ReferenceFile], device: Device, threads: int) -> _Sorted:
         cells = self.cells
         rows = read_files(self.folder, files, cells.centers.shape[1], device, threads)
         assert rows.cells is not None
@@ -83,7 +110,10 @@ class CellFiles:
             if len(own) > max(crowded, self.copies):
                 own = own[~_spare_copies(x, own, rows.positions[own], self.copies)]
             members[int(cell)] = own
-        tags = rows.positions * len(cells) + rows.cells
+        return x, rows.positions * len(cells) + rows.cells, members
+
+    def _prepare(self, read: Callable[[], _Sorted], device: Device) -> Part:
+        (x, tags, members), cells = read(), self.cells
         if device == "gpu":
             from relight.models.knn.kernels.gpu_cells import GpuCells
 
