@@ -27,6 +27,7 @@ from recall_peers import report, timed
 from relight.compute.in_process import in_this_process
 from relight.core.arrays import module_for
 from relight.core.plan import Plan
+from relight.data.readers import scanning
 from relight.job.as_work import open_source
 from relight.job.spec import Job
 from relight.models.base import CheckpointPace, FitRequest
@@ -73,7 +74,7 @@ def whole_job(job, rows, folder):
 def from_memory(job, folder):
     """The same engine in this process, with no cluster and no Prefect. It stores its model too."""
     job = Job(**job)
-    dataset = open_source(job).scan(lambda function, items: list(map(function, items)))
+    dataset = open_source(job).scan(scanning.in_this_process)
     plan = Plan(engine="blockwise", device="cpu", protocol="tcp", n_workers=1)
     engine = KNNEngine(in_this_process(plan, 0))
     with tempfile.TemporaryDirectory(dir=folder) as name:

@@ -1,6 +1,7 @@
 """Settle a data set's rows and types on the workers."""
 
 import io
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -29,7 +30,8 @@ def load(context: Context, source: Source) -> Dataset:
     if not context.work.cluster.local and source.paths:
         context.cleanup.callback(context.compute.on_each_worker, forget_scanned)
     key = fingerprint(source.fingerprint, source.schema.model_dump(), source.carried)
-    dataset = context.memory.once(key, lambda: source.scan(context.compute.map))
+    tell = partial(context.progress, whole_step=False)
+    dataset = context.memory.once(key, lambda: source.scan(context.compute.map, tell))
     context.send(RowsCounted(rows=dataset.rows))
     for notice in dataset.notices:
         context.notify(notice)

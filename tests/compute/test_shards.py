@@ -5,8 +5,10 @@ from functools import partial
 import numpy as np
 import pytest
 
+from relight.cluster.compute import Compute
 from relight.compute import budget, shards
 from relight.compute.shards import Shard, Shards, contiguous_runs
+from relight.core.plan import Plan
 from support.engines import ArrayDataset
 
 
@@ -66,6 +68,17 @@ def test_sizes_follow_memory(on_cpu, plan, block_mib, resident_mib):
     compute = on_cpu(**plan)
     assert budget.block_bytes(compute) == block_mib * 2**20
     assert budget.resident_bytes(compute) == resident_mib * 2**20
+
+
+@pytest.mark.parametrize("card_gib", [0.5, 3, 7.25, 15.25, 24, 70])
+@pytest.mark.parametrize("host_gib", [2, 100])
+def test_a_gpu_has_room_for_the_blocks_on_their_way(card_gib, host_gib):
+    plan, card = Plan(engine="any", device="gpu", protocol="tcp", n_workers=1), card_gib * 2**30
+    compute = Compute(None, ["0"], plan, 16, host_gib * 2**30, int(card), print)
+    assert budget.reads_ahead(compute) or host_gib == 2
+    blocks = (card - budget.resident_bytes(compute)) / budget.block_bytes(compute)
+    assert blocks >= (12 if budget.reads_ahead(compute) else 6)
+    assert budget.resident_bytes(compute) >= 0.4 * card
 
 
 def test_every_worker_gets_rows(on_cpu):

@@ -78,7 +78,7 @@ def test_a_folder_in_memory_is_no_disk():
 
 @pytest.mark.gpu
 def test_a_gpus_other_blocks_stay_on_the_host(disk):
-    batches = filled(Tiers({"ready": X.nbytes, "beside": SIZE, "host": SIZE}, disk), 3, SLOW, "gpu")
+    batches = filled(Tiers({"ready": X.nbytes, "host": SIZE}, disk), 3, SLOW, "gpu")
     assert [arrays.device_of(batch.features) for batch in batches] == ["gpu", "cpu", "cpu"]
     for at, batch in enumerate(batches):
         part = batch.part(100 * at + 10, 100 * at + 20, "gpu", split=False)

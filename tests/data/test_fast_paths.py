@@ -10,7 +10,7 @@ from relight.core.arrays import to_device, to_host
 from relight.core.parallel import Threads, overlapped
 from relight.data.readers.csv import rows
 from relight.data.readers.csv.decimal_marks import proven_marks
-from relight.data.schema.assembly import hash_rows, place
+from relight.data.schema.assembly import _copy_end_to_end, hash_rows, place
 from relight.data.schema.hashing import hash_range, hash_text, scramble
 
 
@@ -97,3 +97,11 @@ def test_overlapping_runs_only_so_far_ahead(ahead):
     calls = [lambda n=n: started.append(n) or n for n in range(12)]
     for expected, found in enumerate(overlapped(calls, ahead)):
         assert found == expected and max(started) <= expected + ahead
+
+
+@pytest.mark.parametrize("chosen", [[1, 2, 3], [4, 2, 0], [0, 1, 3], [2, 2], [2]])
+def test_columns_of_one_buffer_are_copied_like_any_others(chosen):
+    parsed = np.arange(45.0).reshape(5, 9)
+    out = np.empty(6 * len(chosen), np.float32)
+    _copy_end_to_end([parsed[at][2:8] for at in chosen], out)
+    np.testing.assert_array_equal(out, parsed[chosen, 2:8].ravel())

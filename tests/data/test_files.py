@@ -8,8 +8,10 @@ import pandas as pd
 import pytest
 
 from relight.core.errors import InputError
+from relight.data.readers.scanning import in_this_process
 from relight.data.readers.text_file import TextFile
 from relight.job.as_work import open_source
+from support.clusters import compute_on
 
 NUMBERS = "x,y\n" + "".join(f"{i},{i * i}\n" for i in range(300))
 
@@ -163,10 +165,11 @@ def test_workers_scan_and_read(job, write, as_if_large, cpu_client):
     path = write("x,note\n" + "".join(f'{i},"a\n1,b\n2,c"\n' for i in range(200)))
     source = pickle.loads(pickle.dumps(open_source(job(path, "kmeans"))))
 
-    def on_workers(function, items):
-        return cpu_client.gather(cpu_client.map(function, items, pure=False))
-
-    batches = on_workers(lambda block: block.read(), source.scan(on_workers).blocks(64))
+    on_workers, told = compute_on(cpu_client, "any").map, []
+    dataset = source.scan(on_workers, lambda *news: told.append(news))
+    done, totals = zip(*told, strict=True)
+    assert len(set(done)) > 1 and list(done) == sorted(done) and set(totals) == {done[-1]}
+    batches = on_workers(lambda block: block.read(), dataset.blocks(64))
     assert np.concatenate([batch.features for batch in batches]).ravel().tolist() == list(
         range(200)
     )
@@ -211,3 +214,24 @@ def test_files_inside_an_archive(read, tmp_path):
         archive.writestr("a.csv", "x\n1\n")
         archive.writestr("b.csv", "x\n2\n")
     assert read(f"zip://*.csv::{tmp_path}/all.zip", "kmeans").features.tolist() == [[1], [2]]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+@pytest.mark.parametrize("split", [False, True])
+@pytest.mark.parametrize(
+    "roles", [{}, {"target": "y"}, {"id": "key", "target": "y"}, {"bad_rows": "set-aside"}]
+)
+def test_what_lies_beside_the_features_is_the_same_without_them(
+    job, tmp_path, suffix, split, roles
+):
+    rows = np.arange(40)
+    frame = pd.DataFrame({"key": rows * 7, "a": rows / 3, "b": np.sqrt(rows), "y": rows % 3})
+    getattr(frame, f"to_{suffix}")(path := tmp_path / f"a.{suffix}", index=False)
+    block = open_source(job(path, "kmeans", **roles)).scan(in_this_process).block(5, 30)
+    whole, beside = block.read(split=split), block.read_beside(split=split)
+    assert (beside.start, beside.stop, beside.ids) == (5, 30, whole.ids)
+    assert beside.reasons == whole.reasons
+    for name in ("target", "split", "weight"):
+        np.testing.assert_array_equal(getattr(beside, name), getattr(whole, name))
+    if not split and "bad_rows" not in roles:
+        assert beside.features.size == 0

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from relight.core import arrays
 from relight.data.base import Batch, Block, Dataset, Feature, Schema, Target
+from relight.data.readers.scanning import in_this_process
 from relight.models.base import CheckpointPace, FitRequest
 from relight.models.stored import engine_for, load_model, save_model
 from relight.store.bundle import load_bundle, save_bundle
@@ -77,7 +78,7 @@ def file_dataset(path, model, **data):
     from relight.job.spec import Job
 
     job = Job(data={"kind": "files", "path": str(path), **data}, model=model)
-    return open_source(job).scan(lambda function, items: [function(item) for item in items])
+    return open_source(job).scan(in_this_process)
 
 
 @dataclass

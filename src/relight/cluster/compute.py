@@ -71,8 +71,17 @@ class Compute:
 
         run_briefly(self.client, self.present, function, *arguments)
 
-    def map(self, function: Callable[[T], R], items: Sequence[T], /) -> list[R]:
-        """Each worker takes a run of the items, as it does of rows, and all its threads work."""
+    def map(
+        self,
+        function: Callable[[T], R],
+        items: Sequence[T],
+        /,
+        tell: Callable[[int, int], None] | None = None,
+    ) -> list[R]:
+        """Each worker takes a run of the items, as it does of rows, and all its threads work.
+
+        `tell` hears how many of its tasks are done, and how many there are.
+        """
         size = 1 if self.threads == 1 else 2 * self.threads
         edges = [len(items) * at // len(self.workers) for at in range(len(self.workers) + 1)]
         futures = [
@@ -85,6 +94,13 @@ class Compute:
             for worker, (start, stop) in zip(self.workers, pairwise(edges), strict=True)
             for at in range(start, stop, size)
         ]
+        if tell and futures:
+            from distributed import as_completed
+
+            for done, future in enumerate(as_completed(futures, loop=self.client.loop), 1):
+                if future.status != "finished":
+                    break
+                tell(done, len(futures))
         return [result for results in self.client.gather(futures) for result in results]
 
 

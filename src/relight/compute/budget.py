@@ -37,7 +37,7 @@ def spare_host_bytes(compute: Compute) -> int:
     """For blocks that a GPU has no room for."""
     if compute.plan.device == "cpu" or compute.plan.external_memory:
         return 0
-    return int(max(0, compute.host_memory * compute.plan.memory_scale - _READING_BYTES) / 2)
+    return int(max(0, compute.host_memory * compute.plan.memory_scale - _READING_BYTES) * 3 / 4)
 
 
 def reads_ahead(compute: Compute) -> bool:

@@ -72,7 +72,8 @@ class _Stores:
     def __init__(self, compute: Compute, room: float, host: bool) -> None:
         self.key, self.workers, self._compute = uuid.uuid4().hex, compute.workers, compute
         self.room = room
-        rooms = {"host": budget.spare_host_bytes(compute) * host, "beside": compute.host_memory / 2}
+        spare = budget.spare_host_bytes(compute) * host
+        rooms = {"host": spare, "beside": max(spare, compute.host_memory / 2)}
         self.futures = self._on_each(
             (_open, self.key, rooms | {"ready": room * compute.room(each)}, len(self.workers))
             for each in self.workers

@@ -1,6 +1,7 @@
 """Where a worker keeps decoded blocks: on its GPU, else in host memory, else on its disk."""
 
 import errno
+import math
 import os
 import pickle
 import shutil
@@ -44,11 +45,12 @@ class _Kept(NamedTuple):
 class Tiers:
     """`rooms` has the bytes for rows that are "ready" to compute on, and for more on the "host".
 
-    The targets, ids and hashes of rows on a GPU lie "beside" them, in host memory too.
+    The targets, ids and hashes of rows on a GPU are in host memory too. They and the host's rows
+    lie "beside" the GPU together.
     """
 
     def __init__(self, rooms: dict[str, float], disk: str | None = None, sharers: int = 1) -> None:
-        self._rooms = {"ready": 0.0, "host": 0.0, "beside": 0.0, **rooms}
+        self._rooms = {"ready": 0.0, "host": 0.0, "beside": math.inf, **rooms}
         self._rooms["disk"] = disk_room(disk) / sharers if disk else 0
         self._kept: dict[Key, _Kept] = {}
         self._folder, self._lock = disk, threading.RLock()
@@ -87,7 +89,7 @@ class Tiers:
 
     def _keep_below(self, key: Key, batch: Batch, *, worth_the_disk: bool) -> None:
         size = arrays.nbytes(batch.features) + batch.host_bytes
-        for sizes in ({"host": size}, *[{"disk": size}] * worth_the_disk):
+        for sizes in ({"host": size, "beside": size}, *[{"disk": size}] * worth_the_disk):
             if self._take(sizes):
                 move = arrays.to_host if "disk" in sizes else arrays.to_pinned
                 batch = replace(batch, features=move(batch.features))

@@ -25,12 +25,16 @@ R = TypeVar("R")
 
 SplitBy = Literal["id", "content", "position"]
 DatePart = Literal["days", "month", "weekday", "hour"]
+Tell = Callable[[int, int], None]
+"""Hears how many are done, and of how many."""
 
 
 class Mapper(Protocol):
     """Applies a picklable function to each item, usually on workers. Results keep their order."""
 
-    def __call__(self, function: Callable[[T], R], items: Sequence[T], /) -> list[R]: ...
+    def __call__(
+        self, function: Callable[[T], R], items: Sequence[T], /, tell: Tell | None = None
+    ) -> list[R]: ...
 
 
 class Form(BaseModel, frozen=True):
@@ -286,5 +290,5 @@ class Source(ABC):
     carried: list[str] = []
 
     @abstractmethod
-    def scan(self, mapper: Mapper) -> Dataset:
+    def scan(self, mapper: Mapper, tell: Tell | None = None) -> Dataset:
         """Settle rows and types for the whole data set. Raises InputError for bad data."""

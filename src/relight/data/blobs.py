@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relight.core.plan import Device
-from relight.data.base import Batch, Block, Column, Dataset, Mapper, Schema, Source
+from relight.data.base import Batch, Block, Column, Dataset, Mapper, Schema, Source, Tell
 from relight.data.schema.hashing import GOLDEN, hash_range, scramble, to_fraction
 from relight.data.spec import BlobsData
 
@@ -139,7 +139,7 @@ class Blobs(Source, Dataset):
     def has_target(self) -> bool:
         return self.labelled
 
-    def scan(self, mapper: Mapper) -> Dataset:
+    def scan(self, mapper: Mapper, tell: Tell | None = None) -> Dataset:
         return self
 
     def block(self, start: int, stop: int) -> Block:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from relight.core.credentials import revealed, without_credentials
 from relight.core.errors import InputError
 from relight.core.fingerprints import fingerprint
-from relight.data.base import Dataset, Mapper, Source, SplitBy
+from relight.data.base import Dataset, Mapper, Source, SplitBy, Tell
 from relight.data.file_dataset import FileDataset
 from relight.data.leaks import screen_for_leaks
 from relight.data.names import listed
@@ -86,8 +86,9 @@ class FileSource(Source):
     def scanned(self) -> bool:
         return self._dataset is not None
 
-    def scan(self, mapper: Mapper) -> FileDataset:
-        return self._dataset or self._scan(mapper, thorough=self._interpreter.ask.thorough)
+    def scan(self, mapper: Mapper, tell: Tell | None = None) -> FileDataset:
+        thorough = self._interpreter.ask.thorough
+        return self._dataset or self._scan(mapper, thorough=thorough, tell=tell)
 
     def count_up_to(self, enough: int) -> int:
         """The number of rows, or any number from `enough` on. It reads no further than that."""
@@ -155,7 +156,12 @@ class FileSource(Source):
         return self._assemble(findings, whole=False)
 
     def _scan(
-        self, mapper: Mapper, *, thorough: bool, known: Alignment | None = None
+        self,
+        mapper: Mapper,
+        *,
+        thorough: bool,
+        known: Alignment | None = None,
+        tell: Tell | None = None,
     ) -> FileDataset:
         inspector = mapper if len(self._files) > 1 else in_this_process
         known = known or Alignment(self._first, self._spec, self._files, inspector)
@@ -165,20 +171,29 @@ class FileSource(Source):
         layouts = known.settled(self._interpreter.ask, self._expected, inspector)
         parts = [part for layout in layouts for part in layout.parts]
         notices = [notice for layout in layouts for notice in layout.notices]
-        dataset = self._read_through(parts, mapper, thorough, notices)
+        dataset = self._read_through(parts, mapper, thorough, notices, tell)
         known.account_for(dataset, layouts)
         if self._check:
             self._check(dataset)
         return dataset
 
     def _read_through(
-        self, parts: list[Part], mapper: Mapper, thorough: bool, notices: list[str]
+        self,
+        parts: list[Part],
+        mapper: Mapper,
+        thorough: bool,
+        notices: list[str],
+        tell: Tell | None,
     ) -> FileDataset:
-        findings = scan_parts(parts, replace(self._interpreter.ask, thorough=thorough), mapper)
+        def scanned() -> Findings:
+            ask = replace(self._interpreter.ask, thorough=thorough)
+            return scan_parts(parts, ask, mapper, tell)
+
+        findings = scanned()
         if not any(piece.rows for piece in findings.pieces):
             raise self._no_rows()
         while self._interpreter.needs_rescan(findings):
-            findings = scan_parts(parts, replace(self._interpreter.ask, thorough=thorough), mapper)
+            findings = scanned()
         findings.notices = list(dict.fromkeys(notices + findings.notices))
         dataset = self._assemble(findings, whole=True)
         if isinstance(self._interpreter, NewSchema):

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from relight.core.code import Code
 from relight.core.fingerprints import fingerprint
-from relight.data.base import Dataset, Mapper
+from relight.data.base import Dataset, Mapper, Tell
 from relight.data.columns.carried import frame_of
 from relight.data.file_dataset import FileDataset
 from relight.data.file_source import SAMPLE_ROWS, FileSource, Interpreter
@@ -116,8 +116,11 @@ class PreparedSource(FileSource):
     def count_up_to(self, enough: int) -> int:
         return self._raw.count_up_to(enough)
 
-    def _scan(self, mapper: Mapper, *, thorough: bool, known: object = None) -> FileDataset:
-        dataset = self._read_through([*self._pieces(self._raw.scan(mapper))], mapper, True, [])
+    def _scan(
+        self, mapper: Mapper, *, thorough: bool, known: object = None, tell: Tell | None = None
+    ) -> FileDataset:
+        pieces = self._pieces(self._raw.scan(mapper, tell))
+        dataset = self._read_through([*pieces], mapper, True, [], tell)
         if self._check:
             self._check(dataset)
         return dataset

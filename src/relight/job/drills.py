@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from relight.core.result import Result
+from relight.data.readers.scanning import in_this_process
 from relight.job.as_work import open_source
 from relight.job.file import parse_job
 from relight.job.spec import Job
@@ -87,7 +88,7 @@ def reason_to_spare(job: Job, fault: str, device: str) -> str | None:
 
 def doubt_about_clean_run(job: Job, result: Result) -> str | None:
     """The workers' predictions must be those that this machine's CPU gets from their model."""
-    dataset = open_source(job).scan(lambda function, items: list(map(function, items)))
+    dataset = open_source(job).scan(in_this_process)
     model = load_model(Folder(result.path) / MODEL)
     expected = model.apply(dataset.block(0, ROWS).read(), "cpu")["prediction"].to_numpy()
     wrong = _rows_that_differ(_predictions(result), expected)

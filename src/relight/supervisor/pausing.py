@@ -32,12 +32,14 @@ class PauseWatch:
     def __init__(self, scratch: Path) -> None:
         self._scratch, self._unsaved, self._saved = scratch, False, False
         self._asked_at: float | None = None
+        self._stage = ""
 
     def see(self, event: Event) -> None:
         if isinstance(event, Progressed):
-            self._unsaved = True
+            self._unsaved = self._stage != "data"  # A scan has no checkpoint to wait for.
         elif isinstance(event, Checkpointed | ChunkDone | StageEntered):
-            self._unsaved &= not isinstance(event, StageEntered)
+            if isinstance(event, StageEntered):
+                self._unsaved, self._stage = False, event.stage
             self._saved = self._asked_at is not None
 
     def is_due(self, now: float) -> bool:

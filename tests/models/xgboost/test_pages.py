@@ -3,14 +3,18 @@
 from contextlib import nullcontext
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from relight.cluster.compute import Compute
+from relight.compute.in_process import InProcess
 from relight.core.errors import DiagnosedError
+from relight.core.plan import Plan
 from relight.models.xgboost import engine
-from relight.models.xgboost.layout import parts_a_page, require_room_for_pages
+from relight.models.xgboost.layout import holding, parts_a_page, require_room_for_pages
 from relight.models.xgboost.spec import XGBoostSpec
 from support.boosting import boost, mixed_table
+from support.engines import ArrayDataset
 
 MIB = 2**20
 
@@ -72,3 +76,30 @@ def test_joined_blocks_give_the_trees_of_large_blocks(cpu_client, tmp_path, monk
     monkeypatch.setattr(engine, "parts_a_page", lambda *_: 7)
     joined = boost(cpu_client, data, tmp_path / "joined", on=on)
     assert joined.model.booster.get_dump() == large.model.booster.get_dump()
+
+
+@pytest.mark.parametrize(
+    ("gib", "gaps", "params", "held"),
+    [
+        (70, False, {}, "rows"),
+        (40, True, {}, "bins"),
+        (15.25, False, {}, "bins"),
+        (15.25, True, {}, "pages"),
+        (15.25, False, {"max_bin": 4096}, "pages"),
+        (40, False, {"tree_method": "approx"}, "pages"),
+        (11, False, {}, "pages"),
+    ],
+)
+def test_a_gpu_keeps_the_bins_of_rows_that_it_has_no_room_for(gib, gaps, params, held):
+    """With a gap in every row, XGBoost numbers all the columns' bins together."""
+    head = np.where(np.eye(64) * gaps, np.nan, 1).astype(np.float32)
+    dataset = ArrayDataset(head, target=np.zeros(64))
+    block, dataset.rows = dataset.block(0, 64), 120_000_000
+    dataset.block = lambda start, stop: block
+    plan, said = Plan(engine="xgboost", device="gpu", protocol="tcp", n_workers=1), []
+    compute = Compute(InProcess(), ["0"], plan, 1, 2**36, int(gib * 2**30), said.append)
+    spec = XGBoostSpec(params={"max_depth": 8, **params})
+    request = SimpleNamespace(spec=spec, dataset=dataset, test_fraction=0.2)
+    found = holding(compute, request, spec.params)
+    assert (found.what, len(said)) == (held, held == "pages")
+    assert held == "rows" or found.room_for_rows < max(1, (gib - 15) * 2**30)

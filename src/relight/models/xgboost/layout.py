@@ -14,6 +14,7 @@ from relight.cluster.compute import Compute
 from relight.compute import budget
 from relight.core.errors import DiagnosedError
 from relight.core.evidence import Diagnosis
+from relight.core.parallel import MOST_AHEAD
 from relight.data.base import Block, Dataset
 from relight.models.base import FitRequest
 from relight.models.declaration import Shape
@@ -39,6 +40,8 @@ PAGE_BUFFERS_SHARE = 1 / 16
 # Walking a tree takes about as long as this many multiply-adds.
 WORK_PER_TREE = 200
 GLANCE_ROWS = 256
+# Those on their way to XGBoost, each with a copy of its training rows.
+PASSING_BLOCKS = 2 * (MOST_AHEAD + 1)
 
 
 def class_count(dataset: Dataset) -> int:
@@ -195,8 +198,10 @@ def holding(compute: Compute, request: FitRequest, params: Params) -> Holding:
             return Holding("rows", math.inf)
         if on_gpu and params.get("tree_method") != "approx":
             kept = need.minimum + histograms + rows * _bin_bytes(compute, dataset, params)
-            if kept <= room:
-                return Holding("bins", (room - kept) / len(compute.workers))
+            # The sketch is done before the bins are made, so only some blocks lie beside them.
+            passing = PASSING_BLOCKS * budget.block_bytes(compute) * len(compute.workers)
+            if kept <= max(room, memory * compute.plan.memory_scale - passing):
+                return Holding("bins", max(0, room - kept) / len(compute.workers))
         reason = f"since keeping it would take {format_bytes(int(kept))} of {available}"
     compute.notify(f"XGBoost streams the data through its external memory, {reason}.")
     return Holding("pages", 0)

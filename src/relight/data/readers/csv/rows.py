@@ -1,6 +1,7 @@
 """Cutting CSV text where rows end, and parsing it into columns of strings."""
 
 import csv
+import ctypes
 import io
 import re
 from collections.abc import Iterator, Sequence
@@ -27,6 +28,12 @@ QUOTE = ord('"')
 WholeRows = bytes | memoryview
 """Whole rows. Python would hold up every other thread while it copied them out of a chunk."""
 QUOTED = rb'"[^"]*+(?:""[^"]*+)*+"'
+
+
+_find_byte = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int, ctypes.c_size_t)(
+    ("memchr", ctypes.CDLL(None))
+)
+"""Unlike `bytes.find` it lets other threads run, and unlike NumPy it needs no memory."""
 
 
 @dataclass(frozen=True)
@@ -66,9 +73,9 @@ def _past_paired_quotes(data: bytes, begin: int, end: int, starts: bytes) -> int
     Other threads run meanwhile.
     """
     codes = np.frombuffer(data, np.uint8, end)
-    opening = begin + np.flatnonzero(codes[begin:] == QUOTE)[::2]
-    if not len(opening):
+    if not _find_byte(codes[begin:].ctypes.data, QUOTE, end - begin):
         return end
+    opening = begin + np.flatnonzero(codes[begin:] == QUOTE)[::2]
     before = codes[opening - 1]
     opens_cell = np.isin(before, list(starts)) | (opening == 0)
     stray = np.flatnonzero(~opens_cell & (before != QUOTE))

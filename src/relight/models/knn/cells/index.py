@@ -22,7 +22,7 @@ from relight.models.knn.kernels.search import merge_neighbors
 _PREPARED_SIZE = {"cpu": 2.0, "gpu": 1.6}
 """A part that is ready to search, against its files."""
 _LARGEST_CPU_PART = 512 * budget.MIB
-_FEWEST_CHUNKS, _SMALLEST_CHUNK = 4, 1024
+_FEWEST_CHUNKS, _SMALLEST_CHUNK = 4, {"cpu": 1024, "gpu": 2**19}
 _CHUNKS_UNDER_WAY = 5
 
 
@@ -100,7 +100,7 @@ class CellIndex:
         roomy = min(self._chunk_bytes / row_bytes, budget.rows_in_seconds(compute, work))
         most = max(budget.chunk_rows(compute, row_bytes, work), int(roomy))
         share = -(-rows // (_FEWEST_CHUNKS * len(compute.workers) // searchers))
-        return min(most, budget.MAX_CHUNK_ROWS, max(_SMALLEST_CHUNK, share))
+        return min(most, budget.MAX_CHUNK_ROWS, max(_SMALLEST_CHUNK[self._device], share))
 
     def _ask_workers(self, queries: Array, k: int, probes: int) -> Neighbors:
         sent = send(self.compute, next(iter(self._askers.futures)), queries)

@@ -113,7 +113,8 @@ def scan(
 ) -> None:
     """Improves the queries' lists, in place, with the rows of one shard.
 
-    A `watched` scan waits for the GPU, to see whether a finer filter would be quicker.
+    A `watched` scan waits for the GPU, to see whether a finer filter would be quicker. The
+    others are of small shards, where launches cost the most, so their slabs grow faster.
     """
     (count, d), k, metric = queries.shape, distances.shape[1], shard.frame.metric
     weights = _weights(queries, metric)
@@ -126,7 +127,7 @@ def scan(
     start, coarse = 0, watched
     while start < len(shard.x):
         most = max(1, sieve.max_rows // _TILE) * _TILE
-        stop = min(start + min(max(start, 32), most), len(shard.x))
+        stop = min(start + min(max(start * (1 if watched else 3), 32), most), len(shard.x))
         first = start - start % _TILE
         width = _TILE * ceil_div(stop - first, _TILE)
         marks, measured = cupy.empty((count, width // 8), np.uint8), cupy.zeros(1, np.int64)
