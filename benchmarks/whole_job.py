@@ -1,7 +1,7 @@
 """Times `relight run` and a hand-written script as whole processes, from files to predictions.
 
     python benchmarks/whole_job.py CASE ... [--repeats N] [--scratch DIR] [--share 0.1] [--alone]
-                                            [--new-home]
+                                            [--new-home] [--gpu-memory-limit 16GiB]
 
 It fails if a run loses rows or needs a second attempt, or if Relight's answer is the worse one.
 """
@@ -103,7 +103,8 @@ def race(name, scratch, options):
     model = dict(case.model)
     tables = {"model.params": model.pop("params")} if "params" in model else {}
     tables = {"data": {"path": str(data), **case.data}, "model": model, **tables}
-    write_job(job, tables | {"cluster": case.cluster})
+    limit = {"gpu_memory_limit": options.gpu_memory_limit} if options.gpu_memory_limit else {}
+    write_job(job, tables | {"cluster": case.cluster | limit})
     say(name)
     ours, theirs = [], []
     for _ in range(options.repeats):
@@ -127,6 +128,7 @@ def main():
     parser.add_argument("--scratch", type=Path, help="keep the data and Relight's home here")
     parser.add_argument("--alone", action="store_true", help="time Relight only")
     parser.add_argument("--new-home", action="store_true", help="as on a machine's first run")
+    parser.add_argument("--gpu-memory-limit", help="for Relight alone")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         scratch = options.scratch or Path(temporary)

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from relight.compute.resident import ResidentRows
 from relight.core.arrays import dense
 from relight.core.events import RowsCounted
 from relight.core.fingerprints import fingerprint
@@ -46,7 +45,6 @@ def keep_sample(context: Context, model: Model, dataset: Dataset) -> None:
 @stage
 def plot_sample(context: Context, model: Model, dataset: Dataset) -> None:
     """Where a few rows from all over the data lie in the report's plot."""
-    dataset = context.shared(ResidentRows).reading(dataset)
     edges = np.linspace(0, dataset.rows, SAMPLE_RUNS + 1).astype(int).tolist()
     blocks = [
         dataset.block(start, min(stop, start + SAMPLE_ROWS // SAMPLE_RUNS))

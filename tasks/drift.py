@@ -11,7 +11,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from relight.compute.resident import ResidentRows
 from relight.core.arrays import dense
 from relight.core.errors import InputError
 from relight.core.events import Drifted
@@ -136,7 +135,7 @@ def _sample(
     within: Sequence[RowRange] = (),
 ) -> dict[str, NDArray[Any]]:
     """By name: those features, the target if the data has it, and what `model` predicts."""
-    schema, dataset = dataset.schema, context.shared(ResidentRows).reading(dataset)
+    schema = dataset.schema
     affordable = (
         BYTES_PER_PLACE / max(1, dataset.row_bytes),
         MOST_VALUES / PLACES / max(1, len(columns)),

@@ -84,7 +84,7 @@ def fit(
         state = predecessor.pass_on(state, dataset.schema)
     if profiled:
         fitted = model_from(folder, job.model, dataset.schema, state, {})
-        extra["profile"] = profile(context, dataset, fitted)
+        extra["profile"] = profile(context, engine.resident.reading(dataset), fitted)
     context.rehearsal.reach("fit")
     extra |= {"fingerprint": stamp_of(context.folder), "steps": fitting.step}
     return save_model(folder, job.model, dataset.schema, state, extra), dataset

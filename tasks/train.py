@@ -15,7 +15,7 @@ def train_model(context: Context, job: Job, dataset: Dataset, *, profiled: bool 
     judged, dataset = fit(context, job, engine, dataset, profiled=profiled)
     metrics = evaluate(context, engine, judged, dataset, job.test_fraction)
     model = refit(context, job, engine, judged, dataset)
-    keep_sample(context, model, dataset)
+    keep_sample(context, model, engine.resident.reading(dataset))
     if job.output.predictions:
         predict(context, job, engine, model, dataset, own_rows=True, judged=judged)
     engine.close()

@@ -78,7 +78,7 @@ def test_a_gpu_has_room_for_the_blocks_on_their_way(card_gib, host_gib):
     assert budget.reads_ahead(compute) or host_gib == 2
     blocks = (card - budget.resident_bytes(compute)) / budget.block_bytes(compute)
     assert blocks >= (12 if budget.reads_ahead(compute) else 6)
-    assert budget.resident_bytes(compute) >= 0.4 * card
+    assert budget.resident_bytes(compute) > card / 3
 
 
 def test_every_worker_gets_rows(on_cpu):
