@@ -50,7 +50,7 @@ def write_files(folder, kind, rows, mixed, files):
             pyarrow.parquet.write_table(table, path)
 
 
-def on_dask(function, items):
+def on_dask(function, items, tell=None):
     task = dask.delayed(lambda i: function(items[i]))
     return list(dask.compute(*map(task, range(len(items)))))
 

@@ -72,6 +72,13 @@ def test_making_room_moves_blocks_down(disk):
     assert filled(store, 2, QUICK)[1] is None
 
 
+def test_the_host_can_be_emptied_too(disk):
+    filled(store := Tiers({"ready": SIZE, "host": 3 * SIZE}, disk), 3, QUICK)
+    store.make_room(["ready", "host"])
+    assert [store.find(("rows", at), at + 1, split=False) for at in (0, 100, 200)] == [None] * 3
+    assert filled(store, 1, QUICK) == [None]
+
+
 def test_a_folder_in_memory_is_no_disk():
     assert tiers.disk_room("/dev/shm") == 0
 

@@ -12,6 +12,8 @@ import zipfile
 import pyarrow as pa
 import pytest
 
+from relight.core.errors import InputError
+from relight.job.as_work import open_source
 from support.samples import animals, trips
 
 HEADER = ["city", "price", "when", "count", "kind"]
@@ -180,3 +182,17 @@ def test_a_table_saved_by_a_european_spreadsheet(sample, target, read, write, tm
     text = "Export;;\r\n\r\n" + saved(local, [cell.title() for cell in header], ";")
     path = write(gzip.compress(text.encode("utf-16"), 1), "export.csv.gz")
     assert read(path, target=target).result == read(sample(tmp_path), target=target).result
+
+
+@pytest.mark.parametrize("piece", [300, 900, 1700, 50_000])
+@pytest.mark.parametrize(
+    "cell", ["x" * 1100, '"oops\n' + "2,a\n" * 300 + '3,12"'], ids=["long", "quote"]
+)
+def test_a_long_line_is_refused_wherever_it_lies_in_a_piece(job, write, monkeypatch, piece, cell):
+    monkeypatch.setattr("relight.data.readers.csv.rows.MAX_LINE_BYTES", 1000)
+    monkeypatch.setattr("relight.data.readers.csv.parts.SAMPLE_BYTES", 100)
+    monkeypatch.setattr("relight.data.readers.csv.parts.CsvPart._piece_bytes", lambda _: piece)
+    rows = "".join(f'{at},"a\n""b"",c"\n' for at in range(200))
+    assert open_source(job(write(f"y,note\n{rows}1,{'x' * 990}\n{rows}"), target="y")).rows == 401
+    with pytest.raises(InputError, match="line 402 is over the limit"):
+        open_source(job(write(f"y,note\n{rows}1,{cell}\n{rows}", "long.csv"), target="y"))

@@ -98,6 +98,7 @@ def provision(
     wanted = plan.model_copy(update={"excluded": ()}) if spec.local else plan
     addresses = remote.await_workers(client, spec, wanted, lambda text: send(Waiting(text=text)))
     hoped_for_gpus = plan.device == "gpu" or plan.seeks_gpus
+    short_of_memory = plan.external_memory or plan.memory_scale < 1
     limit = byte_count(spec.gpu_memory_limit) if spec.gpu_memory_limit else math.inf
     welcome = partial(
         greet,
@@ -107,7 +108,7 @@ def provision(
         is_ours=not spec.attached,
         on_its_host=_most_on_a_host(addresses),
         cores=local_threads(plan) if spec.local else None,
-        gpu_bytes=limit if hoped_for_gpus else 0,
+        gpu_bytes=limit if hoped_for_gpus and not short_of_memory else 0,
     )
     workers = meet(client, addresses, welcome, wait_for_all=not spec.attached, notify=notify)
     if silent := sorted(set(addresses) - {worker.address for worker in workers}):

@@ -14,6 +14,9 @@ from relight.core import arrays
 from relight.core.plan import Device
 from relight.data.base import Batch, Block, Dataset, Feature, FileRows, Schema
 
+LOOKED_UP_ROWS = 2**21
+"""At once. Stored answers are copied several times on their way."""
+
 
 @dataclass(frozen=True)
 class Transformer:
@@ -81,7 +84,12 @@ class _DerivedBlock(Block):
 
     def read(self, device: Device = "cpu", *, split: bool = False) -> Batch:
         if self._looks_up:
-            return self._apply(self.read_beside(split=split), device)
+            rows = self.read_beside(split=split)
+            edges = [*range(self.start, self.stop, LOOKED_UP_ROWS)[1:], self.stop]
+            parts = (
+                rows.part(*span, "cpu", split=split) for span in pairwise([self.start, *edges])
+            )
+            return _joined([self._apply(part, device) for part in parts])
         return _joined([self._apply(p.read(device, split=split), device) for p in self._pieces])
 
     def read_beside(self, *, split: bool = False) -> Batch:

@@ -53,10 +53,13 @@ class ResidentRows:
         """The same rows, from the workers' memory as far as they are there."""
         return self._held if self._held and self._held.original is dataset else dataset
 
-    def make_room(self, dataset: Dataset) -> None:
-        """Empty the memory that workers compute in. This data set stays in the slower tiers."""
+    def make_room(self, dataset: Dataset, *, host: bool = True) -> None:
+        """Empty the memory that workers compute in. This data set stays in the slower tiers.
+
+        Without `host`, its memory is emptied too.
+        """
         if self._held and self._held.original is dataset:
-            self._held.stores.make_room()
+            self._held.stores.make_room(host=host)
         else:
             self.release()
 
@@ -79,10 +82,10 @@ class _Stores:
             for each in self.workers
         )
 
-    def make_room(self) -> None:
-        if self.room:
-            self.room = 0
-            self._on_each((Tiers.make_room, store) for store in self.futures)
+    def make_room(self, *, host: bool) -> None:
+        if self.room or not host:
+            self.room, rooms = 0, ["ready"] if host else ["ready", "host"]
+            self._on_each((Tiers.make_room, store, rooms) for store in self.futures)
 
     def _on_each(self, calls: Iterable[tuple[Any, ...]]) -> list[Any]:
         from relight.compute.shards import finished, submit  # It imports all of Dask.

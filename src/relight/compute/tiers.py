@@ -7,6 +7,7 @@ import pickle
 import shutil
 import tempfile
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -78,14 +79,14 @@ class Tiers:
                 return
         self._keep_below(key, batch, worth_the_disk=seconds * DISK_BYTES_A_SECOND > size)
 
-    def make_room(self) -> None:
-        """Move down the blocks that are ready, and keep no more of them."""
+    def make_room(self, rooms: Sequence[str] = ("ready",)) -> None:
+        """Move down the blocks in these rooms, and keep no more there."""
         with self._lock:
+            self._rooms |= dict.fromkeys(rooms, -math.inf)
             for key, kept in list(self._kept.items()):
-                if "ready" in kept.sizes and isinstance(kept.content, Batch):
+                if kept.sizes.keys() & rooms and isinstance(kept.content, Batch):
                     self._drop(key)
                     self._keep_below(key, kept.content, worth_the_disk=self._file is not None)
-            self._rooms["ready"] = 0
 
     def _keep_below(self, key: Key, batch: Batch, *, worth_the_disk: bool) -> None:
         size = arrays.nbytes(batch.features) + batch.host_bytes

@@ -99,7 +99,9 @@ def test_a_gpu_keeps_the_bins_of_rows_that_it_has_no_room_for(gib, gaps, params,
     plan, said = Plan(engine="xgboost", device="gpu", protocol="tcp", n_workers=1), []
     compute = Compute(InProcess(), ["0"], plan, 1, 2**36, int(gib * 2**30), said.append)
     spec = XGBoostSpec(params={"max_depth": 8, **params})
-    request = SimpleNamespace(spec=spec, dataset=dataset, test_fraction=0.2)
+    request = SimpleNamespace(spec=spec, dataset=dataset, test_fraction=0.2, trial=False)
     found = holding(compute, request, spec.params)
     assert (found.what, len(said)) == (held, held == "pages")
     assert held == "rows" or found.room_for_rows < max(1, (gib - 15) * 2**30)
+    request.trial = True
+    assert held == "rows" or holding(compute, request, spec.params).room_for_rows == 0

@@ -90,8 +90,8 @@ def first_places(neighbors: Array, axes: int, seed: int) -> Array:
             total = places * np.float32(1 + width / 4)
             for column in columns:
                 total += places.take(column, axis=0)
-            places = total
-        # The axes would grow, and all turn the same way.
+            places = total / np.float32(2 ** width.bit_length())
+        # The axes would change in size, and all turn the same way.
         places -= places.mean(axis=0)
         spread = arrays.to_host(places.T @ places).astype(np.float64) / count
         spread += np.eye(axes) * (1e-5 * spread.trace() + 1e-30)

@@ -224,12 +224,12 @@ class XGBoostEngine(Engine):
         """Loading comes before the collective starts, so a slow reader times nobody out."""
         wanted = list({"train", watched})
         client, blocks = self.compute.client, share_blocks(compute, dataset)
+        host = held.what != "pages"  # They take the host's memory.
         if not self._resident_blocks(compute, dataset):
             runs = [blocks.get(worker, []) for worker in self.compute.workers]
-            # Pages take the host's memory.
-            self.resident.keep(dataset, runs, held.room_for_rows, host=held.what != "pages")
+            self.resident.keep(dataset, runs, held.room_for_rows, host=host)
         elif held.what != "rows":
-            self.resident.make_room(dataset)
+            self.resident.make_room(dataset, host=host)
         shares = self._parts(compute, dataset, split)
         if held.what == "rows":
             # In order, since a reader that must go back starts its file or row group again.

@@ -201,7 +201,8 @@ def holding(compute: Compute, request: FitRequest, params: Params) -> Holding:
             # The sketch is done before the bins are made, so only some blocks lie beside them.
             passing = PASSING_BLOCKS * budget.block_bytes(compute) * len(compute.workers)
             if kept <= max(room, memory * compute.plan.memory_scale - passing):
-                return Holding("bins", max(0, room - kept) / len(compute.workers))
+                spare = 0 if request.trial else max(0, room - kept)  # The next may need more.
+                return Holding("bins", spare / len(compute.workers))
         reason = f"since keeping it would take {format_bytes(int(kept))} of {available}"
     compute.notify(f"XGBoost streams the data through its external memory, {reason}.")
     return Holding("pages", 0)

@@ -21,6 +21,8 @@ SOURCE = Path(__file__).with_name("plain_cells.cu")
 SPAN, THREADS = 32, 256
 FEWEST_BYTES = 2**22
 """A CPU is done with less before the kernels are loaded."""
+MOST_CELLS = 2**24
+"""Each takes 11 bytes of the GPU."""
 _compiling = threading.Lock()
 
 
@@ -40,7 +42,11 @@ def parse_plain(
     # Arrow drops a byte-order mark, and a lone column's empty cells.
     if width < 2 or data[:3] == codecs.BOM_UTF8:
         return None
-    if not (cells := _read_cells(data, ord(delimiter), slots)):
+    try:
+        cells = _read_cells(data, ord(delimiter), slots)
+    except MemoryError:
+        return None
+    if not cells:
         return None
     values, bounds, doubts, has_gaps = cells
     if len(doubts):
@@ -77,7 +83,7 @@ def _read_cells(
     _launch("count_cells", spans, text, size, delimiter, counts)
     totals = counts.cumsum(dtype=np.int32)
     rows, over = divmod(int(totals[-1]), len(slots))
-    if over:
+    if over or rows * len(slots) > MOST_CELLS:
         return None
     values = xp.empty((max(0, slots.max()), rows))
     bounds = xp.empty((max(0, -slots.min()), rows, 2), np.int32)

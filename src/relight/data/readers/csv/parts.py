@@ -26,6 +26,7 @@ from relight.data.readers.csv.decimal_marks import comma_columns, proven_marks
 from relight.data.readers.csv.dialect import sniff
 from relight.data.readers.csv.header import is_word
 from relight.data.readers.csv.last_row import check_last_row
+from relight.data.readers.csv.on_gpu import MOST_CELLS
 from relight.data.readers.csv.piece import CsvPiece
 from relight.data.readers.csv.rows import BadLineError, CsvTable, Place, WholeRows
 from relight.data.readers.files import DataFile
@@ -135,7 +136,8 @@ class CsvPart(Part):
         if threads.count <= 2:
             return size
         affordable = threads.spare_bytes // threads.count // 8 * threads.has_a_gpu
-        return max(size * 7 // 4, min(affordable, PART_BYTES * 3 // 2))
+        by_cells = int(MOST_CELLS / 2 * self.row_bytes / self.table.dialect.width)
+        return max(size * 7 // 4, min(affordable, by_cells, PART_BYTES * 3 // 2))
 
     def _aligned(self, chunks: Iterator[bytes]) -> tuple[int, Iterator[bytes]]:
         """Moves to the start of a line. Whether that starts a row is checked afterwards."""

@@ -119,36 +119,38 @@ class CsvTable:
             wanted = size if until is None else min(size, until - begin)
             while len(data) <= wanted or (end := self._row_end(data, wanted)) is None:
                 if len(data) > wanted + MAX_LINE_BYTES:
-                    self._check_length(data, begin, wanted)
+                    self._check_length(data, begin)
                 more, missing = [data], wanted - len(data)
                 while (len(more) == 1 or missing >= 0) and (chunk := next(chunks, b"")):
                     more, missing = [*more, chunk], missing - len(chunk)
                 if len(more) == 1:
                     self._check_quotes(data, begin)
-                    self._check_length(data, begin, wanted)
+                    self._check_length(data, begin)
                     if data:
                         yield data
                     return
                 data = self._standard(b"".join(more))
-            self._check_length(data, begin, wanted, end)
+            self._check_length(data, begin, end)
             yield memoryview(data)[:end]
             data, begin = data[end:], begin + end
 
-    def _check_length(self, data: bytes, begin: int, within: int, end: int = 0) -> None:
-        """Only the last row of a run, which holds the byte at `within`, can be too long."""
-        if (end := end or len(data)) <= MAX_LINE_BYTES:
-            return
-        outside = self._first_open_quote(data, 0, min(within - 1, end))
-        start = data.rfind(b"\n", 0, outside) + 1
-        start = max(start, data.rfind(b"\r", start, outside) + 1)
-        if len(data[start:end].rstrip(b"\r\n")) > MAX_LINE_BYTES:
-            problem = f"is over the limit of {MAX_LINE_BYTES >> 20} MiB"
-            if self._first_open_quote(data, 0, end) < end:
-                problem += ", or opens a quote that never closes"
-            raise BadLineError(Place(self, begin + start), f"{problem}.")
+    def _check_length(self, data: bytes, begin: int, end: int = 0) -> None:
+        """A row that is too long holds one of the bytes that lie the limit apart."""
+        end, stop = end or len(data), 0
+        for within in range(MAX_LINE_BYTES, end, MAX_LINE_BYTES):
+            if within < (checked := stop):
+                continue
+            outside = self._first_open_quote(data, checked, within)
+            start = max(checked, data.rfind(b"\n", checked, outside) + 1)
+            start = max(start, data.rfind(b"\r", start, outside) + 1)
+            stop = self._row_end(data, within + 1, checked) or end
+            if len(data[start:stop].rstrip(b"\r\n")) > MAX_LINE_BYTES:
+                problem = f"is over the limit of {MAX_LINE_BYTES >> 20} MiB"
+                if outside < within:
+                    problem += ", or opens a quote that never closes"
+                raise BadLineError(Place(self, begin + start), f"{problem}.")
 
-    def _row_end(self, data: bytes, at_least: int) -> int | None:
-        outside = 0
+    def _row_end(self, data: bytes, at_least: int, outside: int = 0) -> int | None:
         while line := LINE_BREAK.search(data, max(outside, at_least - 1)):
             if (outside := self._first_open_quote(data, outside, line.end())) == line.end():
                 return outside
