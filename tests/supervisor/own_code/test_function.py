@@ -66,7 +66,12 @@ def on_a_worker(folder, number):
 
 @pytest.mark.quick
 def test_it_outlives_a_worker_and_resumes_from_its_checkpoint_when_killed(tmp_path, capsys):
-    faults = {1: on_a_worker(tmp_path, signal.SIGKILL), 3: lambda: os.kill(os.getpid(), 9)}
+    def die():
+        # It is this process that reports a lost worker, a moment after the loss.
+        wait_for(lambda: "worker-lost" in (tmp_path / "run/events.jsonl").read_text(), "the loss")
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    faults = {1: on_a_worker(tmp_path, signal.SIGKILL), 3: die}
     assert squares_with_faults(tmp_path, faults)(6) == 55
     assert attempts(tmp_path / "run") == [("worker-lost", None), (None, 3)]
     printed = capsys.readouterr()
