@@ -144,9 +144,8 @@ def test_kernels_that_are_kept_as_text_compile(card):
 def test_no_kernel_file_is_left_out(drivers):
     package = Path(relight.__file__).parent
     found = launches(drivers, 90, SHAPES, SOME_TYPES)
-    assert {each[0] for each in found} == {
-        str(p.relative_to(package)) for p in package.rglob("*.cu")
-    }
+    compiled_as_text = on_gpu.SOURCE
+    assert {*(package / each[0] for each in found), compiled_as_text} == set(package.rglob("*.cu"))
     assert max(each[4] for each in found if "kmeans" in each[0]) > 90 * KIB
 
 
