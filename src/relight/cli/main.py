@@ -1,6 +1,7 @@
 """`relight`: parse the command line, run the command, and turn errors into exit codes."""
 
 import argparse
+import atexit
 import os
 import select
 import signal
@@ -33,6 +34,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     for each in _STOPPING:
         if each == signal.SIGTERM or signal.getsignal(each) != signal.SIG_IGN:  # nohup wins.
             signal.signal(each, stop.hear)
+            # Python drops its handlers as it ends, and one more signal would replace the exit code.
+            atexit.register(signal.signal, each, signal.SIG_IGN)
     try:
         if _resumes(arguments) and not os.isatty(0):  # The job would not run a typed one again.
             preemption.command_resumes.set()
