@@ -229,7 +229,14 @@ def test_a_copy_of_that_run_hides_nothing_from_the_form(api):
         page.get_by_label("N Clusters").fill("3")
         field = page.locator("div.group", has=page.get_by_text("overrides (Optional)")).last
         field.locator(".cm-content", has_text="{}").wait_for()
-        field.locator(".cm-content").fill('{"model.seed": 7}')
+        editor, typed = field.locator(".cm-content"), '{"model.seed": 7}'
+
+        def holds_only_what_is_typed():
+            editor.fill(typed)  # As it gets the focus, the editor may drop the selection.
+            page.wait_for_timeout(300)
+            return editor.inner_text() == typed
+
+        wait_for(holds_only_what_is_typed, "the overrides")
         page.route("**/create_flow_run", lambda route: route.abort())  # It need not run.
         with page.expect_request("**/create_flow_run") as sent:
             page.get_by_role("button", name="Submit").click()
