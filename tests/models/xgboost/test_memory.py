@@ -26,7 +26,7 @@ parts = [ResidentPart(x, {"train": LabelledRows(None, x[:, 0].astype(float))})] 
 schema = SimpleNamespace(features=[SimpleNamespace(categories=None)] * 64, sparse=False)
 training = SimpleNamespace(
     params={}, unit=Unit(), schema=schema, device="cpu", threads=1, watched="train",
-    cache=sys.argv[2] or None, parts_a_page=1, sketch_rows=40_000,
+    cache=sys.argv[2] or None, reads_ahead=False, parts_a_page=1, sketch_rows=40_000,
 )
 built = build_matrices(training, parts, Path(sys.argv[1]), lambda: None)
 before = psutil.Process().memory_info().rss
