@@ -96,7 +96,8 @@ def launches(drivers, capability, shapes, types):
                 shard = knn.Shard(rows(8, row), None, "euclidean")
             if shard.packed:
                 shard.packed = np.zeros((512, 64)), np.zeros(512), np.zeros(2)
-                knn._HalfFilter(rows(8, query), None, shard).mark([0], 0, np.zeros((1, 32)))
+                queries = knn.Queries(rows(8, query), None, None, None, None)
+                knn._HalfFilter(queries, shard).mark(0, 256, None)
         if pca.suits(rows(512)):
             for name in ("split", "fold", "finish"):
                 kernel("models/pca/kernels/moments_int8.cu", name)(1, 256)

@@ -149,6 +149,8 @@ def self_first(
     indices: NDArray[np.int64], distances: NDArray[np.float64], positions: NDArray[np.int64]
 ) -> Neighbors:
     """Each row itself, then the nearest others."""
+    if (indices[:, 0] == positions).all() and not distances[:, 0].any():
+        return indices, distances
     own = indices == positions[:, None]
     # Earlier duplicates can crowd a row out of its own list. Then the farthest makes room.
     own[:, -1] |= ~own.any(axis=1)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from relight.core.errors import InputError
+from relight.core.parallel import threads
 from relight.data.readers.arrays.scratch import Scratch
 
 STEP_BYTES = 4 * 2**20
@@ -64,7 +65,8 @@ class Matrix:
         return self._csr(start, stop) if self.by_rows else _regrouped(self).rows(start, stop)
 
     def _dense(self, start: int, stop: int) -> Iterator[Any]:
-        step = STEP_BYTES // (self.shape[1] * self.node.dtype.itemsize)
+        size = STEP_BYTES * threads.step_factor(STEP_BYTES, columns=1)
+        step = size // (self.shape[1] * self.node.dtype.itemsize)
         for first, last in _cuts(start, stop, max(1, step // self.chunk_rows) * self.chunk_rows):
             yield _native(self.node[first:last]).reshape(last - first, self.shape[1])
 

@@ -50,6 +50,9 @@ class ArrayPiece(Piece, Part):
     rows: int
     by_rows: bool
 
+    def concurrent(self) -> bool:
+        return self.kind == "npy"  # The others may be compressed, or read under one lock.
+
     def slow_to_start(self) -> bool:
         return not self.by_rows
 

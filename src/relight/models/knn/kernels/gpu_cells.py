@@ -3,6 +3,9 @@
 Dense rows share a frame, and no scan is watched, so launches are queued without waiting for any.
 """
 
+from collections.abc import Sequence
+from functools import partial
+
 import cupy
 import numpy as np
 
@@ -11,6 +14,8 @@ from relight.core.arrays import Array
 from relight.models.knn.kernels import gpu
 from relight.models.knn.kernels.points import Frame, Metric, scattered_order
 from relight.models.knn.kernels.visits import visitors
+
+scan = partial(gpu.scan, watched=False)
 
 
 class GpuCells:
@@ -34,13 +39,21 @@ class GpuCells:
     def improve(self, queries: Array, wanted: Array, indices: Array, distances: Array) -> None:
         worst = distances[:, -1]
         radii = (cupy.sqrt(2 * worst) if self._metric == "cosine" else worst) * (1 + 1e-10)
+        lists, most = (distances, indices, radii), gpu.most_queries(queries.shape[1])
+        in_place = self._shards and not arrays.is_sparse(queries)
+        every = gpu.Queries.of(queries, self._metric, *lists) if in_place else None
         for at, members in enumerate(visitors(wanted, self._cells)):
-            for span in arrays.spans(len(members), gpu.most_queries(queries.shape[1])):
-                who = members[span]
-                some = gpu.dense_rows(queries[who], self._center)
-                lists = distances[who], indices[who], radii[who]
-                for shard in self._shards[at : at + 1] or gpu.dense_shards(
-                    *self._rows[at], self._metric, self._center
-                ):
-                    gpu.scan(some, shard, *lists, watched=False)
-                distances[who], indices[who], radii[who] = lists
+            for span in arrays.spans(len(members), most):
+                if every:
+                    scan(every._replace(chosen=members[span]), self._shards[at])
+                else:
+                    self._scan_copies(queries, lists, members[span], at)
+
+    def _scan_copies(self, queries: Array, lists: Sequence[Array], who: Array, at: int) -> None:
+        """Sparse rows are made dense for the one visit."""
+        metric, center, own = self._metric, self._center, [each[who] for each in lists]
+        some = gpu.Queries.of(gpu.dense_rows(queries[who], center), metric, *own)
+        for shard in self._shards[at : at + 1] or gpu.dense_shards(*self._rows[at], metric, center):
+            scan(some, shard)
+        for whole, improved in zip(lists, own, strict=True):
+            whole[who] = improved

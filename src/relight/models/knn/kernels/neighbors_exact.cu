@@ -52,13 +52,14 @@ INLINE void insert(double* distances, i64* indices, int k, double distance, i64 
   }
 }
 
-// One warp per query. Bit b of its marks stands for row order[b]; bits `start` to `stop` count.
+// One warp per chosen query. Bit b of its marks stands for row order[b]; bits `start` to `stop` count.
 KERNEL __launch_bounds__(128)
-settle(const QUERY* queries, const double* query_weights, i64 count, i64 d, const ROW* rows,
+settle(const QUERY* queries, const double* query_weights, const i64* chosen, i64 count, i64 d, const ROW* rows,
        const double* row_weights, const i64* positions, const i64* order, const uint4* marks, i64 width,
        i64 start, i64 stop, i64 k, double* all_distances, i64* all_indices, double* radii, u64* measured) {
-  const i64 q = thread_index() / 32;
-  if (q >= count) return;
+  const i64 slot = thread_index() / 32;
+  if (slot >= count) return;
+  const i64 q = chosen ? chosen[slot] : slot;
   const int lane = threadIdx.x % 32, words = width / 128;
   double* distances = all_distances + q * k;
   i64* indices = all_indices + q * k;
@@ -66,7 +67,7 @@ settle(const QUERY* queries, const double* query_weights, i64 count, i64 d, cons
   i64 worst_index = indices[k - 1];
   u64 pairs = 0;
   for (int first = 0; first < words; first += 32) {
-    const uint4 word = first + lane < words ? marks[q * words + first + lane] : uint4{};
+    const uint4 word = first + lane < words ? marks[slot * words + first + lane] : uint4{};
     u64 low = (u64)word.y << 32 | word.x, high = (u64)word.w << 32 | word.z;
     while (__ballot_sync(WARP, low || high)) {
       // Each lane looks up one of its marks; then the warp measures them in turn.
@@ -89,5 +90,5 @@ settle(const QUERY* queries, const double* query_weights, i64 count, i64 d, cons
   }
   if (lane || !pairs) return;
   radii[q] = (COSINE ? sqrt(2 * worst) : worst) * (1 + 1e-10);
-  atomicAdd(measured, pairs);
+  if (measured) atomicAdd(measured, pairs);
 }

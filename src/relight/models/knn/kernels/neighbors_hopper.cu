@@ -8,15 +8,15 @@ constexpr int SLICE = 128 * 64 * 2;       // bytes: 128 rows of 64 columns, swiz
 constexpr int STAGE = 3 * SLICE + ROWS * 4, STAGES = 4;
 constexpr int BAND = 32;  // query tiles that run together, and so stay in L2
 
-// One warp per slot. Reference rows (those with an `order`) take the slots that make the bits of
+// One warp per slot, for `n` rows in any `order`. References take the slots that make the bits of
 // the accumulator layout come out in order. `norms` gets half the squared norm, rounded down by all
 // that the sums can lose.
 template <class T>
-INLINE void pack(const T* x, i64 n, i64 d, const i64* order, const double* weights, const double* origin,
-                 double scale, unsigned* packed, float* norms, float* errors) {
+INLINE void pack(const T* x, i64 n, i64 d, const i64* order, i64 references, const double* weights,
+                 const double* origin, double scale, unsigned* packed, float* norms, float* errors) {
   const i64 slot = thread_index() / 32, chunks = (d + 63) / 64;
   const int lane = threadIdx.x % 32, within = slot % ROWS;
-  const i64 rank = order ? slot - within + within % 8 / 2 * 64 + within / 8 * 2 + within % 2 : slot;
+  const i64 rank = references ? slot - within + within % 8 / 2 * 64 + within / 8 * 2 + within % 2 : slot;
   const i64 row = order && rank < n ? order[rank] : rank;
   const double weight = weights && rank < n ? weights[row] : 1;
   float norm = 0, error = 0;
@@ -41,10 +41,10 @@ INLINE void pack(const T* x, i64 n, i64 d, const i64* order, const double* weigh
   errors[slot] = sqrtf(error) * 1.01f + 0x1p-40f;
 }
 
-#define PACK(T)                                                                                    \
-  KERNEL pack_##T(const T* x, i64 n, i64 d, const i64* order, const double* weights,               \
+#define PACK(T)                                                                                      \
+  KERNEL pack_##T(const T* x, i64 n, i64 d, const i64* order, i64 references, const double* weights, \
                   const double* origin, double scale, unsigned* packed, float* norms, float* errors) { \
-    pack(x, n, d, order, weights, origin, scale, packed, norms, errors);                           \
+    pack(x, n, d, order, references, weights, origin, scale, packed, norms, errors);                 \
   }
 PACK(float)
 PACK(double)
@@ -106,9 +106,9 @@ INLINE int2 locate(int item, int query_tiles, int row_tiles) {
 
 // Eight warps multiply; the ninth keeps their shared memory filled. `marks` is [query][row / 64].
 KERNEL __launch_bounds__(288, 1)
-mark(const char* queries, const float* query_norms, const float* query_errors, const double* radii, i64 count,
-     const char* rows, const float* row_norms, const float* tile_errors, i64 row_tiles, i64 chunks,
-     double scale, u64* marks) {
+mark(const char* queries, const float* query_norms, const float* query_errors, const double* radii,
+     const i64* chosen, i64 count, const char* rows, const float* row_norms, const float* tile_errors,
+     i64 row_tiles, i64 chunks, double scale, u64* marks) {
   extern __shared__ uint4 shared[];
   const unsigned base = (shared_address(shared) + 1023) / 1024 * 1024;
   const unsigned full = base + STAGES * STAGE, empty = full + 8 * STAGES;
@@ -151,7 +151,7 @@ mark(const char* queries, const float* query_norms, const float* query_errors, c
       if (chunk == 0) {
         UNROLL for (int i = 0; i < 2; i++) {
           const int q = min(query + 8 * i, (int)count - 1);
-          const float reach = (float)(radii[q] * scale) + query_errors[q] + tile_errors[tile.y];
+          const float reach = (float)(radii[chosen ? chosen[q] : q] * scale) + query_errors[q] + tile_errors[tile.y];
           limit[i] = query_norms[q] - reach * reach * (0.5f + 0x1p-20f);
         }
       } else {

@@ -1,6 +1,7 @@
 """Which queries visit each cell."""
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -21,5 +22,5 @@ def visitors(wanted: Array, cells: Sequence[int]) -> Iterator[Array]:
         pairs = xp.flatnonzero(wanted[xp.asarray(cells[some])])
         edges = xp.arange(some.stop - some.start + 1, dtype=np.int64) * count
         starts = arrays.to_host(xp.searchsorted(pairs, edges)).tolist()
-        for place in range(len(starts) - 1):
-            yield pairs[starts[place] : starts[place + 1]] - place * count
+        pairs %= count
+        yield from (pairs[start:stop] for start, stop in pairwise(starts))
