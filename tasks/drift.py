@@ -177,7 +177,7 @@ def _places(ranges: Sequence[RowRange], rows: int) -> list[RowRange]:
 def _read(columns: list[int], model: Model | None, blocks: list[Block]) -> list[tuple[Any, ...]]:
     return [
         (
-            dense(batch.features[:, columns]).astype(np.float64),
+            dense(batch.features[:, columns]),
             batch.target,
             _predicted(model, batch) if model else None,
         )

@@ -98,6 +98,9 @@ def launches(drivers, capability, shapes, types):
                 shard.packed = np.zeros((512, 64)), np.zeros(512), np.zeros(2)
                 queries = knn.Queries(rows(8, query), None, None, None, None)
                 knn._HalfFilter(queries, shard).mark(0, 256, None)
+        for axes in (2, 100):
+            for name in ("average", "descend"):
+                kernel("models/umap/layout.cu", name, AXES=axes)(1, 128)
         if pca.suits(rows(512)):
             for name in ("split", "fold", "finish"):
                 kernel("models/pca/kernels/moments_int8.cu", name)(1, 256)

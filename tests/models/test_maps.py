@@ -20,7 +20,7 @@ from relight.core.errors import DiagnosedError, InputError
 from relight.estimators.datasets import digest_of
 from relight.models.hdbscan.declaration import HDBSCANSpec
 from relight.models.leiden.declaration import LeidenSpec
-from relight.models.umap import layout
+from relight.models.umap import cpu_layout
 from relight.models.umap.declaration import UMAPSpec
 from relight.models.whole.links import connectivities
 from support.clusters import compute_on
@@ -108,7 +108,7 @@ def test_tiny_and_flat_inputs_get_an_answer(x):
 
 @pytest.mark.parametrize("most_for_one_core", [50_000, 0])
 def test_a_seed_gives_the_same_map(most_for_one_core, monkeypatch):
-    monkeypatch.setattr(layout, "MOST_FOR_ONE_CORE", most_for_one_core)
+    monkeypatch.setattr(cpu_layout, "MOST_FOR_ONE_CORE", most_for_one_core)
     first, again, other = (
         relight.UMAP(n_epochs=200, random_state=s).fit(PIXELS) for s in (1, 1, 2)
     )
@@ -185,11 +185,30 @@ def test_a_seed_gives_the_same_map_on_a_gpu(gpu_client, name, tmp_path):
     assert np.mean(groups[nearest] == groups) > 0.9
 
 
-def test_the_first_places_keep_pieces_apart():
-    x, groups = AWKWARD["pieces"]
-    places = layout.first_places(KDTree(x).query(x, 16)[1][:, 1:], 2, seed=0)
-    assert places.min() == 0 and 9.9 < places.max() < 10
-    assert (groups[KDTree(places).query(places, 2)[1][:, 1]] == groups).mean() > 0.99
+@pytest.mark.gpu
+def test_a_gpu_weighs_links_and_fits_the_curve_as_umap_learn_does():
+    import cupy
+
+    from relight.models.umap import gpu_layout
+
+    for x, _ in (PIXELS, None), AWKWARD["duplicates"], AWKWARD["isolated"]:
+        rows = graph_dataset(x)
+        ours = connectivities(cupy.asarray(rows.neighbors, np.int32), cupy.asarray(rows.x))
+        assert abs(ours.get() - connectivities(rows.neighbors, rows.x)).max() < 1e-5
+    assert gpu_layout._curve(0.1) == pytest.approx((1.577, 0.895), abs=1e-3)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("axes", [1, 2, 3, 50])
+def test_a_gpu_unrolls_a_large_sheet(axes):
+    """Beside a piece that is cut off, and a row with thousands of copies."""
+    along, across = np.random.default_rng(0).random((2, 200_000))
+    turn = 1 + 12 * along
+    sheet = np.column_stack([turn * np.cos(turn), turn * np.sin(turn), 30 * across * (axes > 1)])
+    x = np.vstack([sheet, PIECES[:20] + 1000, np.tile(sheet[0], (5000, 1))]).astype(np.float32)
+    mapper = relight.UMAP(n_components=axes, random_state=0, device="gpu").fit(x)
+    assert mapper.embedding_.shape == (len(x), axes)
+    assert mapper.neighbors_kept_ > (0.9 if axes > 1 else 0.2)
 
 
 @pytest.mark.parametrize(("columns", "k"), [(1, 1), (2, 15), (7, 40)])

@@ -3,7 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from relight.core import arrays
+from relight.core.parallel import overlapped, threads
 from relight.core.plan import Device
 from relight.data.base import Batch, Block, Dataset, Feature, FileRows, Schema
 
@@ -89,7 +90,8 @@ class _DerivedBlock(Block):
             parts = (
                 rows.part(*span, "cpu", split=split) for span in pairwise([self.start, *edges])
             )
-            return _joined([self._apply(part, device) for part in parts])
+            lookups = (partial(self._apply, part, device) for part in parts)
+            return _joined(list(overlapped(lookups, threads.ahead * (device == "gpu"))))
         return _joined([self._apply(p.read(device, split=split), device) for p in self._pieces])
 
     def read_beside(self, *, split: bool = False) -> Batch:

@@ -117,7 +117,7 @@ class Predictions:
 
         def read(chunk: RowRange) -> pa.Table:
             with self.folder.open(_name(chunk)) as file:
-                table = pq.ParquetFile(file).read(columns, use_threads=False)
+                table = pq.ParquetFile(file).read(columns, use_threads=threads.count > 2)
             return table[max(0, rows[0] - chunk[0]) : rows[1] - chunk[0]]
 
         covering = [each for each in chunks if max(each[0], rows[0]) < min(each[1], rows[1])]

@@ -32,7 +32,7 @@ from relight.store.own_files import matching_files
 _TRAINING_ROWS, _FEWEST_TRAINING_ROWS = 48, 16
 """For each cell."""
 _SMALLEST_CELL = {"cpu": 64, "gpu": 4096}
-_CELLS_BY_ROOT = {"cpu": 2.0, "gpu": 0.4}
+_CELLS_BY_ROOT = {"cpu": 2.0, "gpu": 0.8}
 """Times the root of the rows. Small cells leave fewer pairs, but large ones keep a GPU busy."""
 _MOST_CENTER_VALUES = 2**21
 _MOST_BANDS = 32
