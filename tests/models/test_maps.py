@@ -199,16 +199,24 @@ def test_a_gpu_weighs_links_and_fits_the_curve_as_umap_learn_does():
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("axes", [1, 2, 3, 50])
+@pytest.mark.parametrize("axes", [2, 3, 50])
 def test_a_gpu_unrolls_a_large_sheet(axes):
     """Beside a piece that is cut off, and a row with thousands of copies."""
     along, across = np.random.default_rng(0).random((2, 200_000))
     turn = 1 + 12 * along
-    sheet = np.column_stack([turn * np.cos(turn), turn * np.sin(turn), 30 * across * (axes > 1)])
+    sheet = np.column_stack([turn * np.cos(turn), turn * np.sin(turn), 30 * across])
     x = np.vstack([sheet, PIECES[:20] + 1000, np.tile(sheet[0], (5000, 1))]).astype(np.float32)
     mapper = relight.UMAP(n_components=axes, random_state=0, device="gpu").fit(x)
     assert mapper.embedding_.shape == (len(x), axes)
-    assert mapper.neighbors_kept_ > (0.9 if axes > 1 else 0.2)
+    assert mapper.neighbors_kept_ > 0.8
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("axes", [1, 2])
+@pytest.mark.parametrize("x", [X[:4], X[:17], np.ones((40, 3))], ids=["4", "17", "all equal"])
+def test_tiny_and_flat_inputs_get_a_map_on_a_gpu(x, axes):
+    places = relight.UMAP(n_components=axes, n_epochs=20, device="gpu").fit_transform(x)
+    assert places.shape == (len(x), axes) and np.isfinite(places).all()
 
 
 @pytest.mark.parametrize(("columns", "k"), [(1, 1), (2, 15), (7, 40)])

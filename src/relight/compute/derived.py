@@ -15,7 +15,7 @@ from relight.core.parallel import overlapped, threads
 from relight.core.plan import Device
 from relight.data.base import Batch, Block, Dataset, Feature, FileRows, Schema
 
-LOOKED_UP_ROWS = 2**21
+LOOKED_UP_ROWS, LOOKUP_BYTES = 2**21, 2**31
 """At once. Stored answers are copied several times on their way."""
 
 
@@ -91,7 +91,8 @@ class _DerivedBlock(Block):
                 rows.part(*span, "cpu", split=split) for span in pairwise([self.start, *edges])
             )
             lookups = (partial(self._apply, part, device) for part in parts)
-            return _joined(list(overlapped(lookups, threads.ahead * (device == "gpu"))))
+            ahead = min(threads.ahead, threads.spare_bytes // LOOKUP_BYTES)
+            return _joined(list(overlapped(lookups, ahead)))
         return _joined([self._apply(p.read(device, split=split), device) for p in self._pieces])
 
     def read_beside(self, *, split: bool = False) -> Batch:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import mmap
 import os
 import sys
+import threading
 import weakref
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -21,6 +22,8 @@ Array = Any
 
 _SCRATCH_BYTES = {"cpu": 2**23, "gpu": 2**28}
 PINNED_BYTES = 2**23
+parsing_a_header = threading.Lock()
+"""Of a .npy file. Before Python 3.11.8, `ast` fails at random if two threads use it at once."""
 
 
 def device_of(x: Array) -> Device:

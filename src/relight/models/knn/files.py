@@ -155,7 +155,8 @@ def _read_member(stream: IO[bytes], member: zipfile.ZipInfo, device: Device) -> 
     stream.seek(sum(_MEMBER_HEADER.unpack(stream.read(_MEMBER_HEADER.size))), io.SEEK_CUR)
     header = stream.read(_HEADER_BYTES)
     try:
-        shape, _, dtype = np.lib.format.read_array_header_1_0(io.BytesIO(header[_MAGIC_BYTES:]))
+        with arrays.parsing_a_header:
+            shape, _, dtype = np.lib.format.read_array_header_1_0(io.BytesIO(header[_MAGIC_BYTES:]))
     except Exception as error:  # It is parsed as Python, before its checksum is known.
         raise ValueError(f"{member.filename} has no valid header") from error
     size = len(header) + math.prod(shape) * dtype.itemsize

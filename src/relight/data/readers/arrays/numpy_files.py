@@ -11,6 +11,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
+from relight.core.arrays import parsing_a_header
 from relight.core.errors import InputError
 from relight.data.readers.arrays.scratch import Scratch
 from relight.data.readers.cursors import Chunks, read_range
@@ -28,7 +29,8 @@ class NpyArray:
         self.file, self.stream, self.member = file, stream, member
         old = npy.read_magic(header) == (1, 0)
         read_header = npy.read_array_header_1_0 if old else npy.read_array_header_2_0
-        self.shape, fortran, self.dtype = read_header(header)
+        with parsing_a_header:
+            self.shape, fortran, self.dtype = read_header(header)
         self.by_column = fortran and len(self.shape) == 2
         self.offset = header.tell()
         size = member.file_size if member else file.size
