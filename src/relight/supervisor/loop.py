@@ -12,7 +12,7 @@ from prefect.runtime import deployment
 from prefect.states import Cancelled, Completed, Failed
 
 from relight.cluster.evidence import keep_evidence
-from relight.cluster.machine import this_machine
+from relight.cluster.machine import this_machine, usable_cores
 from relight.core.errors import RunFailedError, Signalled
 from relight.core.events import Checkpointed, Event, Queued
 from relight.core.evidence import Diagnosis
@@ -41,8 +41,8 @@ from relight.supervisor.verdict import fallback_notice, lasting_fault, verdict
 from relight.supervisor.work import Work
 
 T = TypeVar("T")
-STANDBY_AFTER_SECONDS = 25.0
-"""A longer run keeps a process ready for its next attempt."""
+STANDBY_AFTER_SECONDS = max(25.0, 400 / usable_cores())
+"""A longer run keeps a process ready for its next attempt. On few cores, that slows the fit."""
 
 
 def only_checks(_: Context) -> Metrics:
