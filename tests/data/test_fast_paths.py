@@ -1,6 +1,7 @@
 """Each short cut gives what the plain way does."""
 
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
@@ -81,6 +82,17 @@ def test_a_line_break_in_quotes_survives_the_end_of_a_block(read, write, monkeyp
 )
 def test_only_numbers_that_can_be_read_one_way_prove_a_decimal_mark(cells, mark):
     assert proven_marks([pa.array(cells)]).get(0) == mark
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_threads_read_the_pieces_of_an_array_side_by_side(read, tmp_path, monkeypatch, order):
+    monkeypatch.setattr("relight.core.parallel.threads.count", 4)
+    monkeypatch.setattr("relight.core.parallel.threads._pool", ThreadPoolExecutor(4))
+    monkeypatch.setattr("relight.data.readers.arrays.parts.PART_BYTES", 5000)
+    monkeypatch.setattr("relight.data.readers.arrays.matrices.STEP_BYTES", 200)
+    x = np.random.default_rng(0).random((3001, 7), np.float32)
+    np.save(tmp_path / "x.npy", np.asarray(x, order=order))
+    np.testing.assert_array_equal(read(tmp_path / "x.npy", "kmeans").features, x)
 
 
 def test_threads_keep_the_order_and_raise_the_first_error():

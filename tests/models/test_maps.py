@@ -22,6 +22,7 @@ from relight.models.hdbscan.declaration import HDBSCANSpec
 from relight.models.leiden.declaration import LeidenSpec
 from relight.models.umap import cpu_layout
 from relight.models.umap.declaration import UMAPSpec
+from relight.models.umap.engine import _nearest
 from relight.models.whole.links import connectivities
 from support.clusters import compute_on
 from support.engines import ArrayDataset, clustered, fit, graph_dataset, matrix, predict
@@ -242,6 +243,14 @@ def test_the_spanning_tree_is_the_shortest_with_any_number_of_threads(
         == 1
     )
     np.testing.assert_array_equal(tree, again)
+
+
+@pytest.mark.parametrize("rows", [9, 1000])
+def test_a_maps_nearest_rows_are_the_same_from_several_trees(monkeypatch, rows):
+    monkeypatch.setattr("relight.core.parallel.threads.count", 4)
+    places = np.random.default_rng(0).random((rows, 2))
+    expected = cdist(places[:5], places).argsort()[:, :8]
+    np.testing.assert_array_equal(_nearest(places, places[:5], 8), expected)
 
 
 def test_a_map_of_nothing_says_so(compute, tmp_path):
