@@ -69,10 +69,6 @@ class Shard(Generic[P]):
     def __len__(self) -> int:
         return len(self._loaders)
 
-    @property
-    def is_all_kept(self) -> bool:
-        return len(self._kept) == len(self)
-
     def __getitem__(self, index: int) -> P:
         if index not in self._kept:
             self._load_from(index)

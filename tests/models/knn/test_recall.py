@@ -11,7 +11,6 @@ from relight.models.knn.cells import fit as cell_fit
 from relight.models.knn.cells.effort import Prober
 from relight.models.knn.declaration import KNNSpec
 from relight.models.knn.kernels.search import Reference, search
-from relight.models.knn.kernels.visits import HOME, NEAR, visitors
 from relight.models.stored import engine_for, load_model
 from relight.store.folder import Folder
 from support.clusters import compute_on
@@ -173,11 +172,3 @@ def test_tiny_inputs(on_cpu, tmp_path):
     assert np.array_equal(lists(fitted.predictions()), true_graph(NOISE[:6]))
     with pytest.raises(InputError, match="needs at least 6 rows, and there are 0"):
         fit(on_cpu(), SPEC, ArrayDataset(NOISE[:500], usable=np.zeros(500, bool)), tmp_path)
-
-
-@pytest.mark.parametrize(
-    ("kind", "expected"), [(None, [[0, 2], [1]]), (HOME, [[2], []]), (NEAR, [[0], [1]])]
-)
-def test_a_cells_visitors_can_be_listed_by_how_they_want_it(kind, expected):
-    wanted = np.array([[HOME, HOME, 0], [0, NEAR, 0], [NEAR, 0, HOME]], np.int8)
-    assert [each.tolist() for each in visitors(wanted, [2, 1], kind)] == expected

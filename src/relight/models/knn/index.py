@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 from distributed import get_worker
 
@@ -89,11 +89,14 @@ def _search_here(
     return search(queries, parts_here(keys, anew), k, metric, device, center)
 
 
-def parts_here(keys: list[Any], anew: Callable[[], Shard[Any]]) -> Shard[Any]:
+def parts_here(keys: list[Any], anew: Callable[[], Shard[Any]]) -> Iterator[Any]:
     """Those of a whole index, on the worker that runs this."""
     worker = get_worker()
     if held := [key for key in keys if key in worker.data]:
-        return cast("Shard[Any]", worker.data[held[0]])
-    if keys[0] not in _adopted:  # A worker that came later holds nothing.
-        _adopted.clear()
-    return _adopted.setdefault(keys[0], anew())
+        parts: Any = worker.data[held[0]]
+    else:  # A worker that came later holds nothing.
+        if keys[0] not in _adopted:
+            _adopted.clear()
+        parts = _adopted.setdefault(keys[0], anew())
+    found: Iterator[Any] = iter(parts)
+    return found

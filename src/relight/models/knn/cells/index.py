@@ -1,6 +1,6 @@
 """A model's cells on the workers, whole on each if they fit, and the memory that they take."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from copy import copy
 from functools import partial
 from itertools import accumulate
@@ -121,10 +121,4 @@ def _search_here(
     k: int,
     probes: int,
 ) -> Neighbors:
-    shard = parts_here(keys, anew)
-    parts: Iterable[Part] = shard
-    if device == "gpu" and shard.is_all_kept:
-        from relight.models.knn.kernels.gpu_cells import HomesFirst
-
-        parts = [HomesFirst(list(shard))]
-    return search_cells(parts, None, queries, k, probes, cells, device)
+    return search_cells(parts_here(keys, anew), None, queries, k, probes, cells, device)

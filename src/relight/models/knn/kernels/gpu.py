@@ -132,12 +132,11 @@ class _ProductFilter:
         mark(scores.size // 256, 256, scores, width, limits, marks)
 
 
-def scan(queries: Queries, shard: Shard, *, watched: bool = True, narrow: bool = False) -> None:
+def scan(queries: Queries, shard: Shard, *, watched: bool = True) -> None:
     """Improves the queries' lists, in place, with the rows of one shard.
 
     A `watched` scan waits for the GPU, to see whether a finer filter would be quicker. The
     others are of small shards, where launches cost the most, so their slabs grow faster.
-    If the radii are `narrow` already, slabs need not start small.
     """
     x, weights, distances, indices, radii, chosen = queries
     count, rows, k = queries.size, len(shard.x), distances.shape[1]
@@ -150,8 +149,7 @@ def scan(queries: Queries, shard: Shard, *, watched: bool = True, narrow: bool =
     start, coarse = 0, watched
     while start < rows:
         most = max(1, sieve.max_rows // _TILE) * _TILE
-        slab = most if narrow else max(start * (1 if watched else 3), 32)
-        stop = min(start + min(slab, most), rows)
+        stop = min(start + min(max(start * (1 if watched else 3), 32), most), rows)
         first = start - start % _TILE
         width = _TILE * ceil_div(stop - first, _TILE)
         measured = cupy.zeros(1, np.int64) if coarse and width >= 2048 else None

@@ -4,6 +4,7 @@ Dense rows share a frame, and no scan is watched, so launches are queued without
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 import cupy
 import numpy as np
@@ -12,7 +13,9 @@ from relight.core import arrays
 from relight.core.arrays import Array
 from relight.models.knn.kernels import gpu
 from relight.models.knn.kernels.points import Frame, Metric, scattered_order
-from relight.models.knn.kernels.visits import HOME, NEAR, visitors
+from relight.models.knn.kernels.visits import visitors
+
+scan = partial(gpu.scan, watched=False)
 
 
 class GpuCells:
@@ -33,24 +36,16 @@ class GpuCells:
             self._shards = [gpu.Shard(rows, own, metric, frame) for rows, own in self._rows]
             self.nbytes += sum(shard.extra_bytes for shard in self._shards)
 
-    def improve(
-        self,
-        queries: Array,
-        wanted: Array,
-        indices: Array,
-        distances: Array,
-        kind: int | None = None,
-    ) -> None:
+    def improve(self, queries: Array, wanted: Array, indices: Array, distances: Array) -> None:
         worst = distances[:, -1]
         radii = (cupy.sqrt(2 * worst) if self._metric == "cosine" else worst) * (1 + 1e-10)
         lists, most = (distances, indices, radii), gpu.most_queries(queries.shape[1])
         in_place = self._shards and not arrays.is_sparse(queries)
         every = gpu.Queries.of(queries, self._metric, *lists) if in_place else None
-        for at, members in enumerate(visitors(wanted, self._cells, kind)):
+        for at, members in enumerate(visitors(wanted, self._cells)):
             for span in arrays.spans(len(members), most):
                 if every:
-                    some = every._replace(chosen=members[span])
-                    gpu.scan(some, self._shards[at], watched=False, narrow=kind == NEAR)
+                    scan(every._replace(chosen=members[span]), self._shards[at])
                 else:
                     self._scan_copies(queries, lists, members[span], at)
 
@@ -59,18 +54,6 @@ class GpuCells:
         metric, center, own = self._metric, self._center, [each[who] for each in lists]
         some = gpu.Queries.of(gpu.dense_rows(queries[who], center), metric, *own)
         for shard in self._shards[at : at + 1] or gpu.dense_shards(*self._rows[at], metric, center):
-            gpu.scan(some, shard, watched=False)
+            scan(some, shard)
         for whole, improved in zip(lists, own, strict=True):
             whole[who] = improved
-
-
-class HomesFirst:
-    """Parts that all lie on the GPU. After a query's home, its other cells mark few rows."""
-
-    def __init__(self, parts: Sequence[GpuCells]) -> None:
-        self._parts, self.nbytes = parts, sum(part.nbytes for part in parts)
-
-    def improve(self, queries: Array, wanted: Array, indices: Array, distances: Array) -> None:
-        for kind in (HOME, NEAR):
-            for part in self._parts:
-                part.improve(queries, wanted, indices, distances, kind)

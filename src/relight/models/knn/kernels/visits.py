@@ -12,16 +12,14 @@ NEAR, HOME = 1, 2
 """How a query wants a cell. Its home is the nearest."""
 
 
-def visitors(wanted: Array, cells: Sequence[int], kind: int | None = None) -> Iterator[Array]:
+def visitors(wanted: Array, cells: Sequence[int]) -> Iterator[Array]:
     """For each of the cells, the queries in its row of `wanted`, on their device.
 
-    With a `kind`, only those that want it in that way. Many cells are listed at once, so that a
-    GPU is not waited for after each.
+    Many cells are listed at once, so that a GPU is not waited for after each.
     """
     xp, count = arrays.array_module(wanted), wanted.shape[1]
     for some in arrays.scratch_spans(len(cells), 4 * count, arrays.device_of(wanted)):
-        wishes = wanted[xp.asarray(cells[some])]
-        pairs = xp.flatnonzero(wishes if kind is None else wishes == kind)
+        pairs = xp.flatnonzero(wanted[xp.asarray(cells[some])])
         edges = xp.arange(some.stop - some.start + 1, dtype=np.int64) * count
         starts = arrays.to_host(xp.searchsorted(pairs, edges)).tolist()
         pairs %= count
