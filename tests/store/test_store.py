@@ -134,3 +134,13 @@ def test_a_copy_that_fails_is_not_taken_for_one_of_an_absent_file(tmp_path, monk
     monkeypatch.setattr(folder.fs, "cp_file", gone)
     with pytest.raises(StorageError, match=r"Cannot write .*previous/a"):
         folder.copy(["a"], folder / "previous")
+
+
+@pytest.mark.parametrize("rows", [(0, 300), (0, 1), (12, 13), (13, 26), (99, 101), (150, 299)])
+def test_a_range_of_predictions_is_read_across_chunks_and_row_groups(tmp_path, monkeypatch, rows):
+    monkeypatch.setattr("relight.store.predictions.GROUP_BYTES", 100)
+    predictions, chunks = Predictions.claim(Folder(tmp_path)), [(0, 100), (100, 300)]
+    for chunk in chunks:
+        predictions.commit(chunk, pa.table({"row": range(*chunk)}))
+    assert len(predictions._groups(chunks[0])) == 8
+    assert predictions.read_range(chunks, rows, ["row"])["row"].to_pylist() == list(range(*rows))

@@ -4,6 +4,7 @@ import re
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, chain, pairwise
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -19,6 +20,8 @@ CHUNK = re.compile(r"part-(\d{12})-(\d{12})\.parquet")
 PREDICTIONS, REJECTED, WRITER = "predictions", "rejected", ".writer"
 SCORED = ".scored"
 """Which rows of a scoring run come from which file."""
+GROUP_BYTES = 2**25
+"""Of a row group, decoded. Threads read several at once."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,8 @@ class Predictions:
             others = [each.name for each in table.schema if not pa.types.is_floating(each.type)]
             coded = [name for name in others if name == "prediction"]
             packed = {each: "snappy" if each in others else "none" for each in table.column_names}
-            pq.write_table(table, file, use_dictionary=coded, compression=packed)
+            group = min(2**20, 1 + GROUP_BYTES * len(table) // (1 + table.nbytes))
+            pq.write_table(table, file, group, use_dictionary=coded, compression=packed)
             self._require_token()
 
     def link(self, rows: RowRange, other: "Predictions") -> None:
@@ -113,15 +117,24 @@ class Predictions:
     def read_range(
         self, chunks: Sequence[RowRange], rows: RowRange, columns: list[str]
     ) -> pa.Table:
-        """Some rows of the finished `chunks`."""
+        """Some rows of the finished `chunks`. Only the row groups that hold them are decoded."""
 
-        def read(chunk: RowRange) -> pa.Table:
+        def overlaps(span: RowRange) -> bool:
+            return max(span[0], rows[0]) < min(span[1], rows[1])
+
+        def groups(chunk: RowRange) -> Iterator[tuple[RowRange, int, int]]:
+            sizes = (group.num_rows for group in self._groups(chunk))
+            spans = enumerate(pairwise(accumulate(sizes, initial=chunk[0])))
+            return ((chunk, number, span[0]) for number, span in spans if overlaps(span))
+
+        def read(group: tuple[RowRange, int, int]) -> pa.Table:
+            chunk, number, start = group
             with self.folder.open(_name(chunk)) as file:
-                table = pq.ParquetFile(file).read(columns, use_threads=threads.count > 2)
-            return table[max(0, rows[0] - chunk[0]) : rows[1] - chunk[0]]
+                table = pq.ParquetFile(file).read_row_group(number, columns, use_threads=False)
+            return table[max(0, rows[0] - start) : rows[1] - start]
 
-        covering = [each for each in chunks if max(each[0], rows[0]) < min(each[1], rows[1])]
-        return pa.concat_tables(threads.map(read, covering))
+        covering = threads.map(groups, list(filter(overlaps, chunks)))
+        return pa.concat_tables(threads.map(read, list(chain(*covering))))
 
     def batches(self, rows: RowRange, columns: list[str]) -> Iterator[pa.RecordBatch]:
         """A chunk, a little at a time."""
@@ -130,9 +143,12 @@ class Predictions:
             yield from parquet.iter_batches(2**14, columns=columns, use_threads=False)
 
     def decoded_bytes(self, rows: RowRange) -> int:
+        return sum(group.total_byte_size for group in self._groups(rows))
+
+    def _groups(self, rows: RowRange) -> list[pq.RowGroupMetaData]:
         with self.folder.open(_name(rows)) as file:
             footer = pq.read_metadata(file)
-        return sum(footer.row_group(at).total_byte_size for at in range(footer.num_row_groups))
+        return list(map(footer.row_group, range(footer.num_row_groups)))
 
     def has(self, rows: RowRange) -> bool:
         return self.folder.exists(_name(rows))

@@ -18,10 +18,10 @@ from relight.models.whole.links import connectivities
 from relight.models.whole.rows import WholeRows
 
 TURNS, AVERAGINGS, LANES = 6, 100, 8
-ROWS_PER_AREA, SIDES = 1000, (10, 30)
+ROWS_PER_AREA, SIDES = 600, (10, 40)
 """The steps are too coarse for a crowded start, and a wider one tears into false islands."""
-EARLY_PUSH = 12
-"""Rows push so many times harder at first, which spreads what lies folded."""
+PUSH_BY_SIDE = 0.5
+"""Rows push harder at first, which spreads what lies folded. Too hard a push throws some out."""
 COOLING = 3
 """The rate falls with this power of the epochs that are left, so that near rows can settle."""
 EPOCHS_A_REPORT = 10
@@ -47,20 +47,25 @@ def first_places(graph: Array, axes: int, seed: int) -> Array:
             average(step / (step + 3), places, before)
             places, before = before, places
         places = _ranks(_uncorrelated(places))
-    return places * np.float32(np.clip((count / ROWS_PER_AREA) ** (1 / axes), *SIDES))
+    return places * np.float32(_side(count, axes))
 
 
 def descend(tell: Callable[[int], None], spec: UMAPSpec, graph: Array, places: Array) -> Array:
     move, moved = _kernel("descend", spec.n_components, graph, 1), cupy.empty_like(places)
     epochs, curve = spec.epochs_for(len(places)), _curve(spec.min_dist)
+    push = PUSH_BY_SIDE * _side(*places.shape)
     for epoch in range(epochs):
         if epoch % EPOCHS_A_REPORT == 0:
             cuda.wait()
             tell(epoch)
         left = 1 - epoch / epochs
-        move(epoch, spec.seed, *curve, 1 + EARLY_PUSH * left**2, left**COOLING, places, moved)
+        move(epoch, spec.seed, *curve, 1 + push * left**2, left**COOLING, places, moved)
         places, moved = moved, places
     return places
+
+
+def _side(count: int, axes: int) -> float:
+    return float(np.clip((count / ROWS_PER_AREA) ** (1 / axes), *SIDES))
 
 
 def _kernel(name: str, axes: int, graph: Array, threads_a_row: int) -> cuda.Launch:

@@ -196,7 +196,8 @@ def rows_at(shards: Shards[Rows], positions: Integers) -> tuple[Array, Integers]
 
 def _picked(rows: Rows, wanted: Integers) -> list[tuple[Array, Integers]]:
     positions, x = rows.positions(), _for_indexing(rows.features)
-    chosen = np.flatnonzero(np.isin(positions, wanted))
+    own = wanted[slice(*np.searchsorted(wanted, (rows.start, rows.stop)))]
+    chosen = np.flatnonzero(np.isin(positions, own))
     return [(arrays.to_host(x[arrays.array_module(x).asarray(chosen)]), positions[chosen])]
 
 
