@@ -223,8 +223,9 @@ def test_a_killed_supervisor_leaves_nothing_and_resumes_past_damage(tmp_path, cl
         fire_and_forget(hold_the_gil(client, cluster, 600))
         wait_for(lambda: "hog" in str(client.processing()))
 
-    intruder = start(tmp_path, KMEANS).finish(1)
+    intruder = start(tmp_path, KMEANS, prefix=("env", "PYTHONPROFILEIMPORTTIME=1")).finish(1)
     assert "Another run" in intruder.stderr
+    assert "matplotlib" not in intruder.stderr  # Python can abort if it ends during that import.
 
     killed.process.kill()
     killed.finish(-signal.SIGKILL)

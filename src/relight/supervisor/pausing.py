@@ -18,7 +18,7 @@ from relight.internals.prefect import suspension, withdraw_suspension
 from relight.store.home import relight_home
 from relight.store.locks import queue_for
 from relight.supervisor.attempt.scratch_files import SAVE_WANTED
-from relight.supervisor.record.run_states import force_state
+from relight.supervisor.record.run_states import RECORD_SECONDS, force_state
 
 SAVE_SECONDS = 30.0
 """A step that takes longer is given up, and done again at Resume."""
@@ -82,9 +82,12 @@ def refused(*, if_so: bool) -> Iterator[None]:
                 withdraw_suspension()
                 force_state(str(flow_run.get_id()), Running(message=REFUSAL))
 
+    refuser = threading.Thread(target=contextvars.copy_context().run, args=(refuse,), daemon=True)
     if if_so and deployment.get_id():
-        threading.Thread(target=contextvars.copy_context().run, args=(refuse,), daemon=True).start()
+        refuser.start()
     try:
         yield
     finally:
         ended.set()
+        if refuser.is_alive():
+            refuser.join(RECORD_SECONDS)  # Its Running must not come after the run's last state.

@@ -1,9 +1,9 @@
 """Hold a run's folder, and leave a result, a report and final states however the run ends."""
 
 import json
-import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from uuid import UUID
@@ -39,7 +39,6 @@ from relight.supervisor.work import Work
 @contextmanager
 def recorded(work: Work, listener: Listener) -> Iterator[tuple[RunFolder, Journal]]:
     run_id, began = str(flow_run.get_id()), time.monotonic()
-    threading.Thread(target=prepare_report, daemon=True).start()  # This process has time.
     with one_try_at_a_time(), _folder_for(work, run_id) as run, closing(PrefectUi()) as ui:
         if run.killed_flow_run and run.killed_flow_run != run_id:
             run_states.crash_killed_run(run.killed_flow_run)
@@ -50,7 +49,10 @@ def recorded(work: Work, listener: Listener) -> Iterator[tuple[RunFolder, Journa
         try:
             note_run(result, running=True)
             journal.hear(Started(flow_run_id=run_id))
-            yield run, journal
+            # Joined, since Python aborts if it ends while a thread is inside matplotlib's C++.
+            with ThreadPoolExecutor(1) as meanwhile:
+                meanwhile.submit(prepare_report)  # This process has time.
+                yield run, journal
         except RunFailedError:
             raise
         except Pause:
