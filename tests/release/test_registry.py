@@ -65,7 +65,7 @@ def client():
 
 def package(name, number):
     with open_registry() as registry:
-        return Path(registry.folder(registry.find(name, number)).root).parent
+        return Path(registry.files.folder(registry.find(name, number)).root).parent
 
 
 def contents(folder):

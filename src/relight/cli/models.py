@@ -116,9 +116,10 @@ def prune(arguments: Namespace) -> int:
     with open_registry() as registry:
 
         def removals() -> Iterator[Removal]:
-            yield from old_runs(root, registry, arguments.days)
-            yield from killed_registrations(registry)
-            yield from old_versions(registry, arguments.versions) if arguments.versions else ()
+            with registry.champions_fixed():
+                yield from old_runs(root, registry, arguments.days)
+                yield from killed_registrations(registry)
+                yield from old_versions(registry, arguments.versions) if arguments.versions else ()
 
         if not (shown := [what for what, _ in removals()]):
             say("Nothing to remove.")

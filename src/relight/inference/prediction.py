@@ -114,7 +114,7 @@ def _find_model(model: str) -> tuple[Folder, str, int | None]:
 
         with open_registry() as registry:
             version = registry.find(*registered.groups())
-            return registry.folder(version), registered[1], version.number
+            return registry.files.folder(version), registered[1], version.number
     return whole_model(folder), str(folder), None
 
 

@@ -18,7 +18,7 @@ def loss_of_champion(registry: Registry, name: str) -> str | None:
     else:
         former = [each for each in versions if (each.decision or "").startswith("Promoted")]
     last = registry.aliased(name) or next(reversed(former), None)
-    if last and not registry.is_gone(last):
+    if last and not registry.files.are_gone(last):
         return (
             f"{last} was the champion, but the alias is gone from the registry. "
             f"`relight models promote {quoted} {last.number}` restores it."

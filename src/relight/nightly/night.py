@@ -65,7 +65,7 @@ class Night(Training):
             if version.origin.flow_run_id == flow_run_id:
                 return f"This run has already registered {version}. {reigning}"
         same = settled and settled[-1].origin.fingerprint == self.origin.fingerprint
-        if same and not registry.is_gone(settled[-1]):
+        if same and not registry.files.are_gone(settled[-1]):
             return (
                 f"The data and the job are unchanged since the night of {settled[-1]}. {reigning}"
             )
@@ -99,7 +99,7 @@ class Night(Training):
         work = replace(
             self.work, fingerprint=fingerprint(self.work.fingerprint, run), provenance=provenance
         )
-        folder = registry.folder(champion) if champion else None
+        folder = registry.files.folder(champion) if champion else None
         if folder:
             self._require_trust(load_model(folder))
         return replace(
@@ -120,7 +120,7 @@ class Night(Training):
         versions = registry.versions(self.job.name) if self.job.tune.space else []
         for version in reversed([each for each in versions if each.decision is not None][-5:]):
             with suppress(InputError):
-                if search := load_model(registry.folder(version)).extra.get("search"):
+                if search := load_model(registry.files.folder(version)).extra.get("search"):
                     return dict(search["best_params"])
         return None
 
@@ -166,7 +166,7 @@ def prepare_night(
         job = job.model_copy(update={"data": data})
     with open_registry() as registry:
         champion, versions = registry.champion(job.name), registry.versions(job.name)
-        precedent = load_model(registry.folder(champion)).schema if champion else None
+        precedent = load_model(registry.files.folder(champion)).schema if champion else None
         loss = None if champion else loss_of_champion(registry, job.name)
     if loss and job.promotion.on_lost_champion == "fail":
         raise InputError(

@@ -73,7 +73,7 @@ def old_versions(registry: Registry, keep: int) -> Iterator[Removal]:
 def killed_registrations(registry: Registry) -> Iterator[Removal]:
     with registry.leftovers() as (runs, folders):
         for run in runs:
-            remove = partial(registry.delete_run, run, whole=True)
+            remove = partial(registry.files.delete_run, run, whole=True)
             yield f"MLflow run {run}, whose registration was killed", remove
         for folder in folders:
             yield str(folder), partial(shutil.rmtree, folder, ignore_errors=True)

@@ -3,14 +3,13 @@
 import json
 import logging
 import os
-import shutil
 import socket
 import sqlite3
 import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,26 +21,23 @@ from relight.job.secrets import without_secrets
 from relight.nightly.gate import Promotion
 from relight.nightly.mlflow_package import (
     DATA,
-    FILES,
     JOB,
-    MLMODEL,
     PROMOTION,
-    REQUIREMENTS,
     mend_package,
     write_package,
 )
 from relight.nightly.search_runs import log_search
-from relight.nightly.versions import TAG, Origin, Version, registered_name, version_of
+from relight.nightly.version_files import ARTIFACT, VersionFiles
+from relight.nightly.versions import TAG, Origin, Version, registered_name, rolled_back, version_of
 from relight.store.folder import Folder
 from relight.store.home import relight_home, slug
 from relight.store.locks import queue_for
-from relight.store.own_files import remove_model
 
 CHAMPION = "champion"
 EXPERIMENT = "relight"
 OWN = "own"
-_ARTIFACT = "model"
 _REGISTERING, _SCRATCH = "registering.lock", "package-"
+_UNREADABLE = (sqlite3.Error, ImportError, OSError, ValueError)
 _MENDED = f"{TAG}mended"
 """A registered model's tag: its versions up to this number need no mending."""
 
@@ -50,7 +46,7 @@ _MENDED = f"{TAG}mended"
 def open_registry() -> Iterator["Registry"]:
     """The one at MLFLOW_TRACKING_URI, or else in SQLite under RELIGHT_HOME."""
     os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
-    os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
+    os.environ.setdefault("MLFLOW_ENABLEARTIFACTS_PROGRESS_BAR", "false")
     os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
     from alembic.util import CommandError
     from mlflow import MlflowClient
@@ -75,7 +71,7 @@ def open_registry() -> Iterator["Registry"]:
             try:
                 for each in {uri, registry_uri}:
                     make_ready(each, home / "mlflow.db")
-            except (RelightError, CommandError, sqlite3.Error, ImportError, OSError) as error:
+            except (RelightError, CommandError, *_UNREADABLE) as error:
                 raise unusable(error) from None
             client = MlflowClient(uri, registry_uri)
             registry = Registry(client, home, own_files=uri.startswith("sqlite:"), place=place)
@@ -90,6 +86,7 @@ class Registry:
     def __init__(self, client: Any, home: Path, *, own_files: bool, place: str) -> None:
         """`place` tells this registry from the others that this RELIGHT_HOME has used."""
         self._client, self._home, self._own_files, self._place = client, home, own_files, place
+        self.files = VersionFiles(client, home)
         self._crowned = Folder(home.parent / "champions" / place)
         self._own_mark = {f"{TAG}home": fingerprint(socket.gethostname(), str(home))[:16]}
 
@@ -104,7 +101,7 @@ class Registry:
 
     def champion(self, name: str) -> Version | None:
         version = self.aliased(name)
-        return None if version and self.is_gone(version) else version
+        return None if version and self.files.are_gone(version) else version
 
     def aliased(self, name: str) -> Version | None:
         """The version that has the champion's alias, even if its files are gone."""
@@ -122,21 +119,15 @@ class Registry:
     def stray_champions(self, name: str) -> list[Path]:
         """The folders of promoted models that the database knows nothing of, the latest last."""
         found, last = [], self.last_crowned(name) or ""
-        pattern = f"artifacts/*/artifacts/{_ARTIFACT}/{PROMOTION}"
+        pattern = f"artifacts/*/artifacts/{ARTIFACT}/{PROMOTION}"
         for gate in self._home.glob(pattern) if self._place == OWN else ():
             with suppress(OSError, ValueError, KeyError):
                 job, run = json.loads(gate.with_name(JOB).read_bytes()), gate.parents[2].name
                 ours = registered_name(job["name"]) == registered_name(name)
                 promoted = run in last or (ours and json.loads(gate.read_bytes())["promoted"])
-                if promoted and not self._run(run):
+                if promoted and not self.files.run(run):
                     found.append((run in last, gate.stat().st_mtime, gate.with_name(DATA)))
         return [path for *_, path in sorted(found)]
-
-    def is_gone(self, version: Version) -> bool:
-        """Whether `mlflow gc` has taken its run and its files."""
-        return bool(version.run_id) and not (
-            self._files(version.run_id).exists() or self._run(version.run_id)
-        )
 
     def in_use(self, name: str) -> list[Version]:
         """Versions with an alias or a stage, and the one that a rollback would restore."""
@@ -171,30 +162,22 @@ class Registry:
         raise InputError(f"The registry has no model {name!r}. {others} Retraining adds to it.")
 
     def metrics(self, version: Version) -> dict[str, float]:
-        return dict(run.data.metrics) if (run := self._run(version.run_id)) else {}
+        return dict(run.data.metrics) if (run := self.files.run(version.run_id)) else {}
 
     def settings(self, version: Version) -> dict[str, str]:
         """Its job, by dotted key."""
-        return redact_values(run.data.params) if (run := self._run(version.run_id)) else {}
-
-    def folder(self, version: Version) -> Folder:
-        """The model's files on this machine. Those of a remote registry are fetched once."""
-        if not (copy := self._files(version.run_id)).exists():
-            if not self._run(version.run_id):
-                raise InputError(f"{version} has no files: it has no MLflow run, or no longer.")
-            (self._home / "fetched").mkdir(exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=self._home / "fetched") as scratch:
-                self._client.download_artifacts(version.run_id, _ARTIFACT, scratch)
-                with suppress(OSError):  # Another process was quicker.
-                    Path(scratch, _ARTIFACT).rename(copy)
-        return Folder(copy / DATA)
+        return redact_values(run.data.params) if (run := self.files.run(version.run_id)) else {}
 
     def register(
         self, name: str, model: Folder, origin: Origin, job: Mapping[str, Any], gate: Promotion
     ) -> Version:
         """Copy a model's folder in."""
         with queue_for(self._home / _REGISTERING):
-            return self._register(name, model, origin, job, gate)
+            try:
+                return self._register(name, model, origin, job, gate)
+            except OSError as error:
+                problem = f"Cannot copy {model} into the model registry: {error}"
+                raise StorageError(redact(problem)) from error
 
     def _register(
         self, name: str, model: Folder, origin: Origin, job: Mapping[str, Any], gate: Promotion
@@ -218,13 +201,14 @@ class Registry:
             if not model.local:
                 model.fs.get(model.root, package.path(DATA), recursive=True)
             write_package(package, model if model.local else package / DATA)
-            client.log_artifacts(run.run_id, scratch, _ARTIFACT)
+            client.log_artifacts(run.run_id, scratch, ARTIFACT)
         if model.local:
-            client.log_artifacts(run.run_id, model.root, f"{_ARTIFACT}/{DATA}")
+            client.log_artifacts(run.run_id, model.root, f"{ARTIFACT}/{DATA}")
         if not client.search_registered_models(filter_string=f"name = '{registered}'"):
-            client.create_registered_model(registered, tags={f"{TAG}job": name})
+            client.create_registered_model(registered)
+        client.set_registered_model_tag(registered, f"{TAG}job", name)
         tags = {f"{TAG}{key}": str(value) for key, value in origin if value}
-        source = f"{run.artifact_uri}/{_ARTIFACT}"
+        source = f"{run.artifact_uri}/{ARTIFACT}"
         version = client.create_model_version(registered, source, run.run_id, tags=tags)
         client.set_terminated(run.run_id)  # Last, so that an unfinished run marks a killed one.
         return version_of(version)
@@ -247,7 +231,7 @@ class Registry:
                 if run.info.run_id not in used
                 and (
                     self._own_mark.items() <= run.data.tags.items()
-                    or (self._kept(run.info.run_id) / JOB).exists()
+                    or (self.files.kept(run.info.run_id) / JOB).exists()
                 )
             ]
             # Fetching and mending use such folders too, without the lock, but never for an hour.
@@ -261,40 +245,45 @@ class Registry:
     def settle(self, version: Version, decision: str) -> None:
         self._tag(version, "decision", redact(decision)[:2000])
 
+    def champions_fixed(self) -> AbstractContextManager[int]:
+        """Meanwhile, no other process of this home promotes or rolls back."""
+        return queue_for(self._home / "champions.lock")
+
     def promote(self, version: Version) -> None:
-        champion = self.champion(version.name)
-        if champion and champion.number != version.number:
-            self._tag(version, "replaced", str(champion.number))
-        self._crown(version)
+        with self.champions_fixed():
+            self._crown(self.find(version.name, version.number), replacing=True)
 
     def roll_back(self, name: str) -> Version:
-        champion = self.find(name, CHAMPION)
-        if champion.replaced is None:
-            raise InputError(f"{champion} replaced no other champion: there is nothing to undo.")
-        earlier = self.find(name, champion.replaced)
-        self._crown(earlier)
+        with self.champions_fixed():
+            champion = self.find(name, CHAMPION)
+            if champion.replaced is None:
+                raise InputError(
+                    f"{champion} replaced no other champion: there is nothing to undo."
+                )
+            self._crown(earlier := self.find(name, champion.replaced), replacing=False)
         return earlier
+
+    def _crown(self, version: Version, *, replacing: bool) -> None:
+        """The alias moves last, and the tags before it do no harm if it never does."""
+        if self.files.are_gone(version):
+            raise InputError(f"{version} cannot be the champion: its files are gone.")
+        versions, champion = self.versions(version.name), self.champion(version.name)
+        withdrawn = {each.number for each in rolled_back(versions, champion)}
+        if champion and champion.number > version.number:
+            withdrawn.add(champion.number)
+        for each in versions:  # The `replaced` tags tell of rollbacks only until one is rewritten.
+            if each.withdrawn != (each.number in withdrawn):
+                self._tag(each, "withdrawn", json.dumps(not each.withdrawn))
+        if replacing and champion and champion.number != version.number:
+            self._tag(version, "replaced", str(champion.number))
+        self._client.set_registered_model_alias(version.name, CHAMPION, str(version.number))
+        with suppress(StorageError):
+            self._crowned.write(version.name, f"{version} of MLflow run {version.run_id}")
 
     def delete(self, version: Version) -> None:
         """Files that others have put among its own stay."""
         self._client.delete_model_version(version.name, str(version.number))
-        self.delete_run(version.run_id)
-
-    def delete_run(self, run_id: str, *, whole: bool = False) -> None:
-        """`whole` is for a copy that was cut short, and so may lack the list of its files."""
-        files = self._files(run_id)
-        if whole:
-            shutil.rmtree(files, ignore_errors=True)
-        remove_model(Folder(files / DATA))
-        for pattern in FILES:
-            for path in files.glob(pattern):
-                path.unlink()
-        for folder in (files / "wheels", files, *files.parents[:2]):
-            if folder.parent != self._home:
-                with suppress(OSError):
-                    folder.rmdir()
-        if (run := self._run(run_id)) and run.info.lifecycle_stage == "active":
-            self._client.delete_run(run_id)
+        self.files.delete_run(version.run_id)
 
     def mend_old_versions(self) -> None:
         """Offer each version to `mend_package`, once."""
@@ -308,60 +297,21 @@ class Registry:
 
     def _mend(self, version: Version) -> bool:
         """False if its files are another RELIGHT_HOME's to mend."""
-        if not version.run_id or self.is_gone(version):
+        if not version.run_id or self.files.are_gone(version):
             return True
-        if (files := self._kept(version.run_id)).exists():
+        if (files := self.files.kept(version.run_id)).exists():
             changed = mend_package(Folder(files))
         elif self._own_files:
             return False
         else:
-            changed = self._mend_on_server(version)
+            changed = self.files.mend_on_server(version)
         if changed and version.decision:
             self.settle(version, version.decision)
-        return True
-
-    def _mend_on_server(self, version: Version) -> bool:
-        client, run = self._client, version.run_id
-        wanted = {f"{_ARTIFACT}/{name}" for name in (MLMODEL, REQUIREMENTS, PROMOTION)}
-        there = {each.path for each in client.list_artifacts(run, _ARTIFACT)}
-        with tempfile.TemporaryDirectory(dir=self._home) as scratch:
-            for path in there & wanted:
-                client.download_artifacts(run, path, scratch)
-            if not mend_package(package := Folder(Path(scratch, _ARTIFACT))):
-                return False
-            last = Path(package.path(REQUIREMENTS)).rename(Path(scratch, REQUIREMENTS))
-            client.log_artifacts(run, package.root, _ARTIFACT)
-            client.log_artifact(run, str(last), _ARTIFACT)
         return True
 
     def _models(self) -> list[Any]:
         found = _every_page(self._client.search_registered_models)
         return [model for model in found if f"{TAG}job" in model.tags]
-
-    def _run(self, run_id: str) -> Any:
-        """None if it was deleted for good, or the version was made by hand without one."""
-        from mlflow.exceptions import MlflowException
-
-        try:
-            return self._client.get_run(run_id) if run_id else None
-        except MlflowException as error:
-            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
-                raise
-            return None
-
-    def _crown(self, version: Version) -> None:
-        if self.is_gone(version):
-            raise InputError(f"{version} cannot be the champion: `mlflow gc` removed its files.")
-        self._client.set_registered_model_alias(version.name, CHAMPION, str(version.number))
-        with suppress(StorageError):
-            self._crowned.write(version.name, f"{version} of MLflow run {version.run_id}")
-
-    def _kept(self, run_id: str) -> Path:
-        return self._home / "artifacts" / slug(run_id) / "artifacts" / _ARTIFACT
-
-    def _files(self, run_id: str) -> Path:
-        kept = self._kept(run_id)
-        return kept if kept.exists() else self._home / "fetched" / slug(run_id)
 
     def _tag(self, version: Version, key: str, value: str) -> None:
         self._client.set_model_version_tag(version.name, str(version.number), TAG + key, value)

@@ -41,6 +41,8 @@ class Version:
     """The champion that it took over from."""
     staged: bool = False
     """Whether it is in MLflow's Staging or Production."""
+    withdrawn: bool = False
+    """Whether it counted as rolled back when Relight last moved the alias."""
 
     def __str__(self) -> str:
         return f"{self.name}@{self.number}"
@@ -54,8 +56,14 @@ def rolled_back(versions: list[Version], champion: Version | None) -> list[Versi
     line = [champion.number]
     while (earlier := replaced.get(line[-1])) and earlier < line[-1]:
         line.append(earlier)
-    former = (each for each in versions if each.replaced or each.number in replaced.values())
-    return [each for each in former if each.number > line[-1] and each.number not in line]
+
+    def gave_way(version: Version) -> bool:
+        # A night that was never settled may have died before the alias reached its version.
+        took_over = version.replaced and version.decision is not None
+        return bool(took_over or version.number in replaced.values()) and version.number > line[-1]
+
+    others = (each for each in versions if each.number not in line)
+    return [each for each in others if each.withdrawn or gave_way(each)]
 
 
 def registered_name(job_name: str) -> str:
@@ -74,4 +82,5 @@ def version_of(found: Any) -> Version:
         redact_values(tags.get("decision")),
         replaced,
         found.current_stage in ("Staging", "Production"),
+        tags.get("withdrawn") == "true",
     )
