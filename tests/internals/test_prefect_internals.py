@@ -118,14 +118,3 @@ def test_the_names_that_are_only_text_still_mean_something(monkeypatch):
     assert flow_run.get_id() == "an id"
     assert internals.FLOW_RUN_VARIABLE.startswith(internals.RUNNER_VARIABLES)
     assert internals.FLOW_ENCODER in inspect.getsource(Flow.serialize_parameters)
-
-
-def test_a_server_that_only_records_polls_its_chores_rarely(monkeypatch):
-    from docket import Docket
-    from prefect.server.api import background_workers
-
-    monkeypatch.setattr(background_workers, "Worker", background_workers.Worker)  # To undo it.
-    internals.poll_rarely()
-    worker = background_workers.Worker(Docket(url="memory://"))
-    assert worker.minimum_check_interval.seconds == worker.scheduling_resolution.seconds == 60
-    assert "Worker(docket)" in inspect.getsource(background_workers.background_worker)

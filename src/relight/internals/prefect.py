@@ -5,8 +5,6 @@ import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from datetime import timedelta
-from functools import partial
 from typing import Any
 
 FLOW_ENCODER = "fastapi.encoders"
@@ -70,17 +68,6 @@ def flush_records(seconds: float) -> None:
     thread = threading.Thread(target=drain, daemon=True)
     thread.start()
     thread.join(seconds)
-
-
-def poll_rarely() -> None:
-    """For a server that only records: its queue of chores is asked eight times a second."""
-    from prefect.server.api import background_workers
-
-    rarely = dict.fromkeys(
-        ["minimum_check_interval", "scheduling_resolution"], timedelta(minutes=1)
-    )
-    names = vars(background_workers)
-    names["Worker"] = partial(names["Worker"], **rarely)
 
 
 def console_handlers() -> set[logging.Handler]:

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Collection
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import uvicorn
@@ -10,9 +11,10 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
-from relight.internals.prefect import poll_rarely
+from relight.internals.prefect_server import create_database, poll_rarely
 from relight.supervisor.server.child import LOOPBACK_NAMES
 from relight.supervisor.server.pages import with_pages
+from relight.supervisor.server.troubles import DATABASE
 
 
 def create_app(*, full: bool) -> ASGIApp:
@@ -49,6 +51,8 @@ def main(port: int, gate: int, full: int) -> None:
         poll_rarely()
     app = create_app(full=bool(full))
     if os.read(gate, 1):
+        if not (database := Path(DATABASE)).exists():
+            create_database(database)
         uvicorn.run(
             app,
             host="127.0.0.1",
