@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 
+import psutil
 import pytest
 
 from support.runs import PATIENCE, Command, wait_for
@@ -224,7 +225,8 @@ def test_its_cluster_is_closed_to_others_and_it_gets_its_signals(tmp_path):
 
 def test_it_has_the_terminal(tmp_path):
     (tmp_path / "ask.py").write_text(
-        "import getpass, os, sys\n"
+        "import getpass, os, pathlib, sys\n"
+        "pathlib.Path('pid').write_text(str(os.getpid()))\n"
         "print(sys.stdout.isatty(), input('name? '), len(getpass.getpass('word? ')), 'done')\n"
         "input('more? ')"
     )
@@ -235,12 +237,17 @@ def test_it_has_the_terminal(tmp_path):
         os.login_tty(theirs)
         signal.signal(signal.SIGINT, signal.SIG_DFL)
 
+    def waits_for_input():
+        return psutil.Process(int((tmp_path / "pid").read_text())).status() == "sleeping"
+
     process = subprocess.Popen(command, cwd=tmp_path, preexec_fn=take_terminal)
     try:
         for prompt, typed in ((b"name? ", b"Ada\n"), (b"word? ", b"hush\n"), (b"more? ", b"\x03")):
             while prompt not in seen:
                 assert select.select([ours], [], [], PATIENCE)[0], seen
                 seen += os.read(ours, 1000)
+            # Python itself overlooks a Ctrl-C that comes between its prompt and its read.
+            wait_for(waits_for_input, "the script to read")
             os.write(ours, typed)
         assert process.wait(PATIENCE) == -signal.SIGINT
     finally:
