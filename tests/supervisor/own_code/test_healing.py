@@ -109,6 +109,27 @@ def loss(truth, scores):
     assert "ANSWER 12 5 4000 45 10000000.0 2\n" in done.stdout
 
 
+def test_a_worker_that_is_slow_to_return_keeps_its_nanny_but_a_retired_one_is_let_go(tmp_path):
+    main = """
+    import dask
+    dask.config.set({"distributed.deploy.lost-worker-timeout": "10ms"})
+    with Client(**TWO) as client:
+        nannies = dict(client.cluster.workers)
+        before = set(client.nthreads())
+        os.kill(nannies[0].pid, signal.SIGKILL)
+        while not client.nthreads().keys() - before:
+            time.sleep(0.1)
+        print(client.cluster.workers == nannies)
+        nannies[1].close_gracefully()
+        client.retire_workers([nannies[1].worker_address])
+        while 1 in client.cluster.workers:
+            time.sleep(0.1)
+        time.sleep(2)
+        print(list(client.cluster.workers), len(client.nthreads()))
+    """
+    assert executed(tmp_path, main, top=TOP).stdout == "True\n[0] 1\n"
+
+
 NCCL = """
 def reduce():
     if os.environ.get("NCCL_NET") != "Socket":

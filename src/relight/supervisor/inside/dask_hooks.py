@@ -11,7 +11,9 @@ from functools import partial
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from distributed import Client, LocalCluster, Nanny, Scheduler, SpecCluster
+import dask
+from dask.utils import parse_timedelta
+from distributed import Client, LocalCluster, Nanny, Scheduler, SpecCluster, Status
 from distributed.comm.tcp import TCPListener
 from distributed.deploy.cluster import Cluster
 from distributed.nanny import WorkerProcess
@@ -35,6 +37,7 @@ def adopt_clusters(_: ModuleType) -> None:
     _close_doors()
     _adopt_clients()
     _adopt_clusters()
+    _keep_nannies()
     calls.follow_collectives()
     plain.install()
 
@@ -134,6 +137,24 @@ def _adopt_clusters() -> None:
         # The wait for such a worker would take its successor's word, and closing would hang.
         async with vars(process).setdefault("_relight_turn", asyncio.Lock()):
             return await plain(process)
+
+
+def _keep_nannies() -> None:
+    """Dask gives a worker up if it is away 15 s after any loss, even while it starts again."""
+
+    @around(SpecCluster, "_update_worker_status")
+    def update(plain: Any, cluster: Any, /, op: str, message: Any) -> None:
+        name = cluster.scheduler_info["workers"][message]["name"] if op == "remove" else None
+        if not isinstance(nanny := cluster.workers.get(name), Nanny):
+            return plain(cluster, op, message)  # type: ignore[no-any-return]
+
+        def forget_if_ended() -> None:
+            if cluster.workers.get(name) is nanny and nanny.status != Status.running:
+                cluster._futures.add(asyncio.ensure_future(cluster.workers.pop(name).close()))
+
+        delay = parse_timedelta(dask.config.get("distributed.deploy.lost-worker-timeout"))
+        asyncio.get_running_loop().call_later(delay, forget_if_ended)
+        return Cluster._update_worker_status(cluster, op, message)
 
 
 def _shape_at_construction(base: type) -> None:

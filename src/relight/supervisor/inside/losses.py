@@ -34,10 +34,11 @@ class Losses:
         """The addresses of the workers that were lost."""
         self.expected: set[str] = set()
         """Those that were replaced on purpose."""
+        self._dismissed: set[str] = set()
+        """Those that the code has sent away."""
         self._recording = asyncio.Lock()
         self.known: Roster = {}
-        self._present: set[str] = set()
-        self._exits_seen = 0
+        self._recorded: tuple[set[str], int] = set(), 0
         self._read_until = 0.0
         self._frozen: dict[str, str] = {}
         self._meters: dict[str, CpuMeter] = {}
@@ -53,23 +54,25 @@ class Losses:
 
     async def _record(self, roster: Roster) -> None:
         self.known |= roster
-        if (set(roster), len(exit_codes)) == (self._present, self._exits_seen):
+        if (state := (set(roster), len(exit_codes))) == self._recorded:
             return
-        self._present, self._exits_seen = set(roster), len(exit_codes)
         for at, event in await self._events("all"):
             if at > self._read_until and event.get("action") == "remove-worker":
                 if (address := event["worker"]) in arrivals:
                     self.known.setdefault(address, arrivals[address])
-                expected = event["expected"] or event["worker"] in self.expected
-                if not (expected or await self._closed_in_order(event)):
-                    self._context.send(await self._loss(event))
+                if address not in self.expected:
+                    if event["expected"] or await self._closed_in_order(event):
+                        self._dismissed.add(address)
+                    else:
+                        self._context.send(await self._loss(event))
                 self._read_until = at
+        self._recorded = state
 
     def vacancies(self, roster: Roster) -> set[Any]:
-        """The names of the workers that were lost or replaced, and have no successor yet."""
-        last = {info["name"]: address for address, info in self.known.items()}
-        unplanned = (self.gone | self.expected) - roster.keys()
-        return {name for name, address in last.items() if address in unplanned}
+        """The names that the roster lacks by accident. It may be ahead of the record, or behind."""
+        last = {info["name"]: address for address, info in self.known.copy().items()}
+        wanted = {name for name, address in last.items() if address not in self._dismissed}
+        return wanted - {info["name"] for info in roster.values()}
 
     async def end_frozen(self, roster: Roster) -> None:
         """Dask would wait five minutes for it."""

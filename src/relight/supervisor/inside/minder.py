@@ -149,7 +149,7 @@ class Minder:
             await self._warnings.heed(roster)
         await self.losses.end_frozen(roster)
         if not self.may_grow and self.losses.vacancies(roster):
-            replenish(self.cluster)  # Dask gives a worker up that is lost twice in a short time.
+            replenish(self.cluster)  # A nanny closes if its worker fails to start.
         await self._collectives.look(roster)
         if self.healer.keeper.is_due():
             self.in_turn(self.healer.keeper.keep_scattered)
