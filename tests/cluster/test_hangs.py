@@ -1,8 +1,10 @@
 """A collective that will never end is told from one that is slow."""
 
+import os
+
 import pytest
 
-from relight.cluster.hangs import SURE_SECONDS, HangWatch, Rank, launched
+from relight.cluster.hangs import SURE_SECONDS, HangWatch, Rank, launched, look
 from relight.core.frames import Frame
 
 MISMATCH = """
@@ -75,3 +77,13 @@ def test_of_many_ranks_nccl_names_only_those_that_differ(most, suspects):
     first = MISMATCH.splitlines()[3]
     report = MISMATCH.replace(first, f"  7 ranks have launched up to operation {most}")
     assert verdict(rank(0, IN_XGBOOST, report=report), rank(1, IN_XGBOOST)).suspects == suspects
+
+
+def test_the_scheduler_need_not_know_a_worker_whose_nanny_is_asked(cpu_client, monkeypatch):
+    async def unanswered(*_):
+        raise TimeoutError
+
+    monkeypatch.setattr("relight.cluster.hangs.call_stacks", unanswered)
+    address, info = next(iter(cpu_client.scheduler_info()["workers"].items()))
+    (found,) = cpu_client.sync(look, cpu_client, {"a worker that has just gone": info})
+    assert (found.pid, found.stacks) == (cpu_client.run(os.getpid)[address], None)

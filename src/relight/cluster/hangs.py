@@ -136,16 +136,16 @@ async def look(client: Any, roster: Mapping[str, Mapping[str, Any]]) -> list[Ran
         with suppress(Exception):
             texts = await asyncio.wait_for(call_stacks(client, address), ANSWER_SECONDS)
             stacks = tuple(map(frames_in, texts))
+        nanny = roster[address]["nanny"]  # By its own address: the worker may have gone by now.
         with suppress(Exception):
             asked = client.run(
                 _answer_for_worker,
                 any("/cuml/" in stack[-1].file for stack in stacks or ()),
-                workers=[address],
-                nanny=True,
+                workers=[nanny],
                 on_error="ignore",
                 asynchronous=True,
             )
-            pid, *signs = (await asyncio.wait_for(asked, 3 * ANSWER_SECONDS))[address]
+            pid, *signs = (await asyncio.wait_for(asked, 3 * ANSWER_SECONDS))[nanny]
             return Rank(str(roster[address]["name"]), pid, stacks, *signs)
         return None
 

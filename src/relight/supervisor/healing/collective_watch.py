@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from relight.cluster import hangs
@@ -43,9 +44,13 @@ class CollectiveWatch:
         elif now - self._looked_at > hangs.LOOK_SECONDS and (
             not self._looking or self._looking.done()
         ):
-            self._looked_at, self._looking = now, asyncio.create_task(self._look_for_a_hang(roster))
+            self._looked_at, self._looking = now, asyncio.create_task(self._look_for_a_hang())
 
-    async def _look_for_a_hang(self, roster: Roster) -> None:
+    async def _look_for_a_hang(self) -> None:
+        roster: Roster = {}
+        # Afresh, since Dask logs a traceback for each question to a worker that has just died.
+        with suppress(Exception):
+            roster = await self._minder.roster()
         ranks = await hangs.look(self._minder.line, roster)
         calls = self._minder.healer.collectives
         if found := self._hangs.see(ranks, time.monotonic(), in_collective=bool(calls)):

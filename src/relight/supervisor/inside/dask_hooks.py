@@ -143,10 +143,10 @@ def _keep_nannies() -> None:
     """Dask gives a worker up if it is away 15 s after any loss, even while it starts again."""
 
     @around(SpecCluster, "_update_worker_status")
-    def update(plain: Any, cluster: Any, /, op: str, message: Any) -> None:
+    def update(plain: Any, cluster: Any, /, op: str, message: Any) -> Any:
         name = cluster.scheduler_info["workers"][message]["name"] if op == "remove" else None
         if not isinstance(nanny := cluster.workers.get(name), Nanny):
-            return plain(cluster, op, message)  # type: ignore[no-any-return]
+            return plain(cluster, op, message)
 
         def forget_if_ended() -> None:
             if cluster.workers.get(name) is nanny and nanny.status != Status.running:
