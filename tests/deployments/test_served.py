@@ -333,8 +333,10 @@ def test_a_recovered_run_in_the_browser(api, later_nights):
         page.goto(f"{ui}/runs/flow-run/{third}")
         page.get_by_role("tab", name="Artifacts").click()
         page.get_by_text("relight-report").click()
-        page.wait_for_url("**/artifacts/**")
+        # The address changes first, while the run's cards and their links are still shown.
+        page.get_by_role("tab", name="Subflow Runs").wait_for(state="detached")
         page.get_by_role("link", name="Open the report", exact=True).last.click()
+        page.wait_for_url("**/report")
         report = page.frame_locator("iframe")
         report.get_by_role("heading", name="Health").wait_for()
         shown = report.locator("body").text_content()
