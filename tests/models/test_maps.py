@@ -274,3 +274,10 @@ def test_rows_that_one_worker_cannot_hold_are_refused_before_they_are_read(compu
     with pytest.raises(DiagnosedError, match="memory on one worker for 400 rows") as refusal:
         fit(compute(memory=10**5), spec, graph_dataset(X), tmp_path)
     assert refusal.value.diagnosis.at_once
+
+
+def test_a_small_map_starts_with_each_group_in_one_place():
+    rows, noise = graph_dataset(PIECES), np.random.default_rng(0).normal(size=(800, 2))
+    start = cpu_layout._averaged(connectivities(rows.neighbors, rows.x), noise)
+    assert start.reshape(40, 20, 2).std(axis=1).max() < 0.01 * start.std()
+    assert len(np.unique(start, axis=0)) == 800

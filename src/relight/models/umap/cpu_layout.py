@@ -13,6 +13,7 @@ from relight.models.whole.rows import WholeRows
 
 MOST_FOR_ONE_CORE = 50_000
 """umap-learn's classic layout splits fewer small clusters. Its newer one uses every core."""
+AVERAGINGS = 400
 
 
 def lay_out(tell: Callable[[int], None], spec: UMAPSpec, rows: WholeRows) -> Array:
@@ -22,10 +23,12 @@ def lay_out(tell: Callable[[int], None], spec: UMAPSpec, rows: WholeRows) -> Arr
     use_every_core()
     random = np.random.RandomState(spec.seed)
     a, b = find_ab_params(1.0, spec.min_dist)
+    graph, small = connectivities(rows.neighbors, rows.features), len(rows) <= MOST_FOR_ONE_CORE
+    # The data may be too large for one worker. It would only turn a large graph's coarse layout.
+    start = random.standard_normal((len(rows), spec.n_components))
     places, _ = simplicial_set_embedding(
-        # The data would only turn the first, coarse layout, and may be too large for one worker.
-        data=random.standard_normal((len(rows), spec.n_components)).astype(np.float32),
-        graph=connectivities(rows.neighbors, rows.features),
+        data=(_averaged(graph, start) if small else start).astype(np.float32),
+        graph=graph,
         n_components=spec.n_components,
         initial_alpha=1.0,
         a=a,
@@ -40,10 +43,18 @@ def lay_out(tell: Callable[[int], None], spec: UMAPSpec, rows: WholeRows) -> Arr
         densmap=False,
         densmap_kwds={},
         output_dens=False,
-        compatibility_layout=len(rows) <= MOST_FOR_ONE_CORE,
+        compatibility_layout=small,
         tqdm_kwds={"disable": False, "file": _Epochs(tell), "bar_format": "{n}"},
     )
     return np.asarray(places, np.float32)
+
+
+def _averaged(graph: Array, start: Array) -> Array:
+    """A small graph starts right at these places, and tears if neighbours lie far apart."""
+    places, weights = start, np.asarray(graph.sum(axis=1)).reshape(-1, 1).clip(1e-9)
+    for _ in range(AVERAGINGS):
+        places = (places + graph @ places / weights) / 2
+    return places - places.mean(axis=0) + 1e-6 * start  # Rows must not all meet in one point.
 
 
 class _Epochs(io.StringIO):
