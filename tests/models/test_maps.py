@@ -6,11 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.cluster.hierarchy import cophenet, linkage
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
 from scipy.spatial import KDTree
-from scipy.spatial.distance import cdist
+from scipy.spatial.distance import cdist, squareform
 from sklearn.datasets import load_digits
+from sklearn.decomposition import PCA
 from sklearn.manifold import trustworthiness
 from sklearn.metrics import adjusted_rand_score
 from sklearn.utils.estimator_checks import check_estimator
@@ -50,20 +52,38 @@ def library_clusters(places):
     return HDBSCAN(min_cluster_size=15, min_samples=15).fit_predict(places)
 
 
+def tied_rows(x, labels):
+    """Those that join a cluster just as it joins another, so the order of rows decides."""
+    lengths = cdist(x, x)
+    reach = np.sort(lengths, axis=1)[:, 15]
+    links = squareform(np.maximum(lengths, np.maximum.outer(reach, reach)), checks=False)
+    cores = [np.where(labels == each, reach, np.inf).argmin() for each in range(labels.max() + 1)]
+    joins = squareform(cophenet(linkage(links, "single")))[:, cores]
+    splits = np.sort(joins[cores], axis=1)[:, 1]
+    return joins.min(axis=1) == splits[joins.argmin(axis=1)]
+
+
 def test_the_map_of_the_digits_and_its_clusters_are_as_good_as_the_libraries():
     import umap
 
-    ours = [relight.UMAP(random_state=seed).fit_transform(PIXELS) for seed in range(3)]
-    theirs = [umap.UMAP(random_state=seed).fit_transform(PIXELS) for seed in range(3)]
+    # A seed's map differs between CPUs, and one in ten, ours or theirs, gives poorer clusters.
+    ours = [relight.UMAP(random_state=seed).fit_transform(PIXELS) for seed in range(9)]
+    theirs = [umap.UMAP(random_state=seed).fit_transform(PIXELS) for seed in range(9)]
     trust = [trustworthiness(PIXELS, maps[0], n_neighbors=15) for maps in (ours, theirs)]
     assert trust[0] > trust[1] - 0.01
     found = [adjusted_rand_score(DIGITS, relight.HDBSCAN(15).fit_predict(each)) for each in ours]
     known = [adjusted_rand_score(DIGITS, library_clusters(each)) for each in theirs]
     assert np.median(found) > 0.98 * np.median(known)
-    assert (
-        adjusted_rand_score(library_clusters(ours[0]), relight.HDBSCAN(15).fit_predict(ours[0]))
-        > 0.999
-    )
+
+
+@pytest.mark.parametrize("columns", [2, 3, 10])
+def test_hdbscan_gives_every_row_the_librarys_cluster_unless_it_ties(columns):
+    x = PCA(columns, svd_solver="full").fit_transform(PIXELS).astype(np.float32, order="C")
+    known, found = library_clusters(x), relight.HDBSCAN(15).fit_predict(x)
+    decided = ~tied_rows(x, known)
+    assert (~decided).sum() <= known.max() + 1
+    assert adjusted_rand_score(known[decided], found[decided]) == 1
+    np.testing.assert_array_equal(known[decided] == -1, found[decided] == -1)
 
 
 def test_leiden_finds_the_digits_as_igraph_does_on_umaps_graph():
